@@ -1,0 +1,14 @@
+load("//tf_ops/build_defs:op_family.bzl", "COPTS")
+
+cc_library(
+    name = "all_ops",
+    srcs = ["all_ops.cc"],
+    hdrs = ["all_ops.h"],
+    copts = COPTS,
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        "//tf_ops/core",
+        "//tf_ops/rasterise",
+    ],
+)

@@ -1,0 +1,27 @@
+#include "tf_ops/all_ops.h"
+
+namespace diffops {
+
+// Each family defines one of these in its ops.cc.
+std::vector<Op> RasteriseOps();
+
+const std::vector<Op>& AllOps() {
+  // Never freed: TensorFlow's registries point into it until the process ends.
+  static const auto* const ops = [] {
+    auto* all = new std::vector<Op>;
+    for (const auto family : {RasteriseOps}) {
+      for (Op& op : family()) all->push_back(std::move(op));
+    }
+    return all;
+  }();
+  return *ops;
+}
+
+const Op& FindOp(std::string_view name) {
+  for (const Op& op : AllOps()) {
+    if (op.name == name) return op;
+  }
+  Refuse("diffops has no op named ", name, ".");
+}
+
+}  // namespace diffops

@@ -1,0 +1,86 @@
+"""Finds nvcc and chooses the GPU architectures to build for."""
+
+_OLDEST = 75
+
+_BUILD = """
+cc_library(
+    name = "runtime",
+    srcs = ["libcudart_static.a"],
+    hdrs = glob(["include/**"]),
+    includes = ["include"],
+    linkopts = ["-ldl", "-lpthread", "-lrt"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+_BUILD_WITHOUT_CUDA = """
+cc_library(name = "runtime", visibility = ["//visibility:public"])
+"""
+
+def _find_nvcc(ctx):
+    home = ctx.getenv("CUDA_HOME")
+    candidates = [home + "/bin/nvcc"] if home else [ctx.which("nvcc"), "/usr/local/cuda/bin/nvcc"]
+    return ([str(path) for path in candidates if path and ctx.path(path).exists] + [None])[0]
+
+def _known_archs(ctx, nvcc):
+    names = ctx.execute([nvcc, "--list-gpu-arch"]).stdout.splitlines()
+    numbers = [name.removeprefix("compute_") for name in names]
+    return sorted([int(n) for n in numbers if n.isdigit() and int(n) >= _OLDEST])
+
+def _present_archs(ctx):
+    smi = ctx.which("nvidia-smi")
+    listed = smi and ctx.execute([smi, "--query-gpu=compute_cap", "--format=csv,noheader"])
+    if not listed or listed.return_code:
+        return []
+    numbers = [line.strip().replace(".", "") for line in listed.stdout.splitlines()]
+    return sorted({int(n): None for n in numbers if n.isdigit() and int(n) >= _OLDEST})
+
+def _choose_archs(ctx, nvcc):
+    """Returns the architectures, oldest first, and the reason if there are none."""
+    asked = ctx.getenv("DIFFOPS_CUDA_ARCHS", "").replace(" ", "")
+    if asked == "none":
+        return [], "DIFFOPS_CUDA_ARCHS is none"
+    if not nvcc:
+        if asked:
+            fail("DIFFOPS_CUDA_ARCHS=%s needs nvcc: put it on PATH, or set CUDA_HOME." % asked)
+        return [], "nvcc was not found"
+    known = _known_archs(ctx, nvcc)
+    if asked == "all":
+        # Code for X.0 runs on every X.y.
+        return [str(n) for n in known if n == _OLDEST or n % 10 == 0], None
+    if asked:
+        for arch in asked.split(","):
+            if arch.rstrip("af") not in [str(n) for n in known]:
+                fail("DIFFOPS_CUDA_ARCHS must be all, none, or a list from %s, got %s." %
+                     (known, asked))
+        return sorted(asked.split(","), key = lambda arch: int(arch.rstrip("af"))), None
+
+    # A GPU newer than nvcc compiles the embedded PTX.
+    usable = {str(max([k for k in known if k <= n])): None for n in _present_archs(ctx)}
+    return usable.keys(), "no GPU of sm_%d or later is present" % _OLDEST
+
+def _link_toolkit(ctx, nvcc):
+    # nvcc may be a wrapper, so it is asked where it lives.
+    steps = ctx.execute([nvcc, "--dryrun", "-c", "empty.cu"]).stderr.splitlines()
+    tops = [line.removeprefix("#$ TOP=") for line in steps if line.startswith("#$ TOP=")]
+    for top in tops + ["/usr"]:
+        for root in [top + "/targets/x86_64-linux", top + "/targets/sbsa-linux", top]:
+            for folder in ["lib", "lib64", "lib/x86_64-linux-gnu"]:
+                runtime = ctx.path("%s/%s/libcudart_static.a" % (root, folder))
+                if runtime.exists:
+                    ctx.symlink(runtime, "libcudart_static.a")
+                    ctx.symlink(root + "/include", "include")
+                    return
+    fail("Found %s, but no libcudart_static.a beside it." % nvcc)
+
+def _find_cuda(ctx):
+    nvcc = _find_nvcc(ctx)
+    archs, why_none = _choose_archs(ctx, nvcc)
+    if archs:
+        _link_toolkit(ctx, nvcc)
+    else:
+        print("diffops: building for the CPU only, as %s." % why_none)  # buildifier: disable=print
+    ctx.file("BUILD", _BUILD if archs else _BUILD_WITHOUT_CUDA)
+    ctx.file("config.bzl", "CUDA_ARCHS = %r\nNVCC = %r\n" % (archs, nvcc))
+
+find_cuda = repository_rule(implementation = _find_cuda, local = True)

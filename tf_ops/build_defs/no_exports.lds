@@ -1,0 +1,6 @@
+/* The library registers itself when loaded, so it exports nothing, and its static CUDA runtime
+   never meets TensorFlow's. Type information stays shared with TensorFlow. */
+{
+  global: _ZTI*; _ZTS*;
+  local: *;
+};

@@ -1,0 +1,54 @@
+#include "tf_ops/core/device.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+namespace diffops {
+namespace {
+
+// Threads claim tasks one by one. The caller waits for tasks, never for helpers to start, so a
+// full pool cannot deadlock it; a helper that starts late finds nothing left to claim.
+struct Loop {
+  const int64_t count;
+  const std::function<void(int64_t)>& task;
+  std::atomic<int64_t> next{0};
+  int64_t finished = 0;
+  std::mutex mutex;
+  std::condition_variable done;
+
+  Loop(int64_t count, const std::function<void(int64_t)>& task) : count(count), task(task) {}
+
+  void Work() {
+    int64_t ran = 0;
+    for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count; ++ran) task(i);
+    const std::lock_guard lock(mutex);
+    if ((finished += ran) == count) done.notify_one();
+  }
+};
+
+}  // namespace
+
+void Cpu::ParallelFor(int64_t count, const std::function<void(int64_t)>& task) const {
+  const int64_t helpers = std::min<int64_t>(threads, count) - 1;
+  if (helpers <= 0) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  const auto loop = std::make_shared<Loop>(count, task);
+  for (int64_t i = 0; i < helpers; ++i) schedule([loop] { loop->Work(); });
+  loop->Work();
+  std::unique_lock lock(loop->mutex);
+  loop->done.wait(lock, [&] { return loop->finished == count; });
+}
+
+void Cpu::ParallelRanges(int64_t count, int64_t grain,
+                         const std::function<void(int64_t, int64_t)>& task) const {
+  grain = std::max<int64_t>(grain, 1);
+  ParallelFor(CeilDiv(count, grain),
+              [&](int64_t i) { task(i * grain, std::min(count, (i + 1) * grain)); });
+}
+
+}  // namespace diffops

@@ -1,0 +1,88 @@
+// The one description of an op, from which the glue makes its TensorFlow and XLA forms.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tf_ops/core/attributes.h"
+#include "tf_ops/core/base.h"
+#include "tf_ops/core/device.h"
+#include "tf_ops/core/shape.h"
+
+namespace diffops {
+
+enum class DType { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64 };
+
+// Dense and row-major. On the GPU, `data` is aligned to 16 bytes.
+struct Tensor {
+  void* data;
+  DType dtype;
+  Shape shape;
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+struct Call {
+  const Attributes& attributes;
+#if DIFFOPS_CUDA
+  std::variant<Cpu, Gpu> device;
+#else
+  std::variant<Cpu> device;
+#endif
+  std::vector<Tensor> inputs, outputs;
+
+  std::vector<Shape> InputShapes() const {
+    std::vector<Shape> shapes;
+    for (const Tensor& input : inputs) shapes.push_back(input.shape);
+    return shapes;
+  }
+
+  void SetScratch(void* memory) {
+    std::visit([&](auto& on) { on.scratch = memory; }, device);
+  }
+};
+
+struct Op {
+  std::string name;
+  // In the syntax of TensorFlow's REGISTER_OP.
+  std::vector<std::string> inputs, outputs, attributes;
+  // Checks the inputs' shapes, which may be partly unknown, and returns the outputs'.
+  std::vector<Shape> (*shape_rule)(const Attributes&, const std::vector<Shape>&);
+  // Overwrites every output. Called only after the shape rule has passed, and only if some output
+  // has an element.
+  void (*run)(const Call&);
+  // Sees shapes and types but no data. Null if the op needs no scratch.
+  int64_t (*scratch_bytes)(const Call&) = nullptr;
+
+  int64_t ScratchBytes(const Call& call) const {
+    return scratch_bytes && HasWork(call) ? scratch_bytes(call) : 0;
+  }
+
+  void Run(const Call& call) const {
+    if (HasWork(call)) run(call);
+  }
+
+ private:
+  static bool HasWork(const Call& call) {
+    for (const Tensor& output : call.outputs) {
+      if (output.shape.elements() > 0) return true;
+    }
+    return false;
+  }
+};
+
+// Returns body(device, Type<T>()), for the call's Cpu or Gpu and for T float or double.
+template <class Body>
+auto WithDeviceAndFloat(const Call& call, DType dtype, Body body) {
+  return std::visit(
+      [&](const auto& device) {
+        return dtype == DType::kFloat64 ? body(device, Type<double>()) : body(device, Type<float>());
+      },
+      call.device);
+}
+
+}  // namespace diffops
