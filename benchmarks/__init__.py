@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m benchmarks --help` from the top of the checkout."""

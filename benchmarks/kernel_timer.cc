@@ -1,0 +1,97 @@
+// Runs an op's kernels on the GPU without TensorFlow, between CUDA events. kernels.py calls it.
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tf_ops/all_ops.h"
+#if DIFFOPS_CUDA
+#include "tf_ops/core/cuda.cuh"
+#endif
+
+namespace diffops {
+
+struct HostTensor {
+  void* data;
+  int64_t bytes, dtype, rank;
+  const int64_t* sizes;
+};
+
+struct Timing {
+  const char *op, *attributes;
+  const HostTensor* tensors;  // The inputs, then the outputs.
+  int64_t inputs, outputs, deterministic, repeats;
+  double median_ms;
+  int64_t scratch_bytes;
+};
+
+namespace {
+#if DIFFOPS_CUDA
+
+// Starts as NaN, so that reading or leaving anything unwritten shows in the result.
+std::shared_ptr<void> AllocatePoisoned(int64_t bytes) {
+  void* memory;
+  CheckCuda(cudaMalloc(&memory, bytes));
+  CheckCuda(cudaMemset(memory, 0xff, bytes));
+  return {memory, cudaFree};
+}
+
+double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
+  std::vector<cudaEvent_t> events(repeats + 1);
+  for (cudaEvent_t& event : events) CheckCuda(cudaEventCreate(&event));
+  for (int i = 0; i < repeats / 4; ++i) op.Run(call);
+  CheckCuda(cudaEventRecord(events[0]));
+  for (int i = 0; i < repeats; ++i) {
+    op.Run(call);
+    CheckCuda(cudaEventRecord(events[i + 1]));
+  }
+  CheckCuda(cudaDeviceSynchronize());
+  std::vector<float> times(repeats);
+  for (int i = 0; i < repeats; ++i) CheckCuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
+  for (cudaEvent_t event : events) CheckCuda(cudaEventDestroy(event));
+  std::sort(times.begin(), times.end());
+  return times[repeats / 2];
+}
+
+void Time(Timing& timing) {
+  const Op& op = FindOp(timing.op);
+  const Attributes attributes(timing.attributes);
+  Call call{attributes, Gpu{nullptr, nullptr, timing.deterministic != 0}};
+  std::vector<std::shared_ptr<void>> memory;
+  for (int i = 0; i < timing.inputs + timing.outputs; ++i) {
+    const HostTensor& host = timing.tensors[i];
+    void* data = memory.emplace_back(AllocatePoisoned(host.bytes)).get();
+    if (i < timing.inputs) CheckCuda(cudaMemcpy(data, host.data, host.bytes, cudaMemcpyHostToDevice));
+    (i < timing.inputs ? call.inputs : call.outputs)
+        .push_back({data, static_cast<DType>(host.dtype), {{host.sizes, host.sizes + host.rank}}});
+  }
+  const std::vector<Shape> shapes = op.shape_rule(attributes, call.InputShapes());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i].sizes != call.outputs.at(i).shape.sizes) Refuse("Output ", i, " must be ", shapes[i]);
+  }
+  timing.scratch_bytes = op.ScratchBytes(call);
+  call.SetScratch(memory.emplace_back(AllocatePoisoned(timing.scratch_bytes)).get());
+  timing.median_ms = MedianMilliseconds(op, call, timing.repeats);
+  for (int i = timing.inputs; i < timing.inputs + timing.outputs; ++i) {
+    const HostTensor& host = timing.tensors[i];
+    CheckCuda(cudaMemcpy(host.data, memory[i].get(), host.bytes, cudaMemcpyDeviceToHost));
+  }
+}
+
+#else
+void Time(Timing&) { Refuse("The kernel timer was built without CUDA."); }
+#endif
+}  // namespace
+
+// Returns null, or what went wrong.
+extern "C" const char* diffops_time_kernel(Timing* timing) {
+  static thread_local std::string message;
+  try {
+    Time(*timing);
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  }
+}
+
+}  // namespace diffops

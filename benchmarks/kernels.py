@@ -1,0 +1,73 @@
+"""Times GPU kernels through kernel_timer.cc, without TensorFlow."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+# In the order of DType in tf_ops/core/op.h.
+_DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64"]
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("bytes", ctypes.c_int64),
+        ("dtype", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+        ("sizes", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+class _Timing(ctypes.Structure):
+    _fields_ = (
+        ("op", ctypes.c_char_p),
+        ("attributes", ctypes.c_char_p),
+        ("tensors", ctypes.POINTER(_Tensor)),
+        ("inputs", ctypes.c_int64),
+        ("outputs", ctypes.c_int64),
+        ("deterministic", ctypes.c_int64),
+        ("repeats", ctypes.c_int64),
+        ("median_ms", ctypes.c_double),
+        ("scratch_bytes", ctypes.c_int64),
+    )
+
+
+@dataclass
+class KernelTimer:
+    """Runs ops, and keeps the median time of each and the largest scratch."""
+
+    library: Path
+    repeats: int = 50
+    deterministic: bool = False
+    milliseconds: list[float] = field(default_factory=list)
+    scratch_bytes: int = 0
+
+    def run(
+        self,
+        op: str,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+        attributes: str = "",
+    ) -> list[np.ndarray]:
+        """Returns the results. `outputs` gives only their shapes and types."""
+        results = [np.empty(like.shape, like.dtype) for like in outputs]
+        arrays = [*map(np.ascontiguousarray, inputs), *results]
+        tensors = (_Tensor * len(arrays))(*map(_describe, arrays))
+        timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
+        timing.deterministic, timing.repeats = self.deterministic, self.repeats
+        function = ctypes.CDLL(str(self.library)).diffops_time_kernel
+        function.restype = ctypes.c_char_p
+        if error := function(ctypes.byref(timing)):
+            raise RuntimeError(f"{op}: {error.decode()}")
+        self.milliseconds.append(timing.median_ms)
+        self.scratch_bytes = max(self.scratch_bytes, timing.scratch_bytes)
+        return results
+
+
+def _describe(array: np.ndarray) -> _Tensor:
+    sizes = (ctypes.c_int64 * array.ndim)(*array.shape)
+    dtype = _DTYPES.index(array.dtype.name)
+    return _Tensor(array.ctypes.data, array.nbytes, dtype, array.ndim, sizes)

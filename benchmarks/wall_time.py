@@ -1,0 +1,41 @@
+"""Wall time through tf.function."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from benchmarks.case import Case
+
+Step = Callable[[], Any]
+
+
+def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> tuple[Step, Step]:
+    """Returns the forward pass, and the forward and backward passes together."""
+    inputs, grad = [tf.identity(x) for x in case.inputs], tf.identity(case.grad)
+
+    def both(inputs: list[tf.Tensor], grad: tf.Tensor) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            output = function(*inputs)
+        return [output, *map(tf.convert_to_tensor, tape.gradient(output, inputs, grad))]
+
+    forward, backward = (tf.function(f, jit_compile=jit_compile) for f in (function, both))
+    return lambda: forward(*inputs), lambda: backward(inputs, grad)
+
+
+def milliseconds(timed: Mapping[Any, Step], on_gpu: bool) -> dict[Any, float]:
+    """The median time of each step. They take turns, so that noise falls on all alike."""
+    rounds, calls = (5, 20) if on_gpu else (7, 1)
+    times: dict[Any, list[float]] = {name: [] for name in timed}
+    for _ in range(rounds + 1):
+        for name, step in timed.items():
+            start = time.perf_counter()
+            for _ in range(calls):
+                step()
+            if on_gpu:
+                tf.test.experimental.sync_devices()
+            times[name].append(1000 * (time.perf_counter() - start) / calls)
+    return {name: statistics.median(values[1:]) for name, values in times.items()}

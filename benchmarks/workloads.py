@@ -1,0 +1,53 @@
+"""The inputs of every benchmark, as seeded NumPy arrays."""
+
+import numpy as np
+
+Arrays = tuple[np.ndarray, ...]
+
+# name: (batch, image size, mesh kind, mesh parameter)
+SCENES = {
+    "fitting": (64, 256, "blob", 100),  # 20,000 faces
+    "dense": (8, 1024, "blob", 708),  # 1,002,528 faces, most under a pixel
+    "coarse": (16, 1024, "blob", 10),  # 200 large faces
+    "soup": (8, 512, "soup", 10_000),  # heavy overdraw, many intersections
+}
+
+
+def scene(name: str, batch: int | None = None) -> Arrays:
+    """Returns background [B,H,W,3], clip-space vertices [B,V,4], colours [B,V,3], faces [F,3]."""
+    rng = np.random.default_rng(0)
+    default_batch, size, kind, count = SCENES[name]
+    batch = batch or default_batch
+    points, faces = blob(count) if kind == "blob" else _soup(count, rng)
+    vertices = np.stack([project(points, 0.3 + 0.1 * i) for i in range(batch)])
+    colours = rng.random((batch, len(points), 3), np.float32)
+    background = rng.random((batch, size, size, 3), np.float32)
+    return background, vertices.astype(np.float32), colours, faces.astype(np.int32)
+
+
+def blob(n: int) -> Arrays:
+    """A bumpy sphere of 2 * n * n faces, open by a sliver at each pole."""
+    lat, lon = np.meshgrid(
+        np.linspace(0.01, np.pi - 0.01, n + 1), np.arange(n) * 2 * np.pi / n, indexing="ij"
+    )
+    radius = 1 + 0.15 * np.sin(5 * lat) * np.cos(4 * lon)
+    unit = np.stack([np.sin(lat) * np.cos(lon), np.cos(lat), np.sin(lat) * np.sin(lon)], -1)
+    index = np.arange((n + 1) * n).reshape(n + 1, n)
+    right = np.roll(index, -1, axis=1)
+    a, b, c, d = index[:-1], right[:-1], index[1:], right[1:]
+    faces = np.stack([a, b, c, b, d, c], -1).reshape(-1, 3)
+    return (radius[..., None] * unit).reshape(-1, 3), faces
+
+
+def _soup(n: int, rng: np.random.Generator) -> Arrays:
+    points = rng.uniform(-0.8, 0.8, (n, 1, 3)) + 0.08 * rng.standard_normal((n, 3, 3))
+    return points.reshape(-1, 3), np.arange(3 * n).reshape(n, 3)
+
+
+def project(points: np.ndarray, angle: float) -> np.ndarray:
+    distance, focal, near, far = 3.5, 2.5, 1.0, 10.0
+    cos, sin = np.cos(angle), np.sin(angle)
+    x, y, z = points.T
+    x, depth = cos * x + sin * z, distance + sin * x - cos * z
+    clip_z = ((far + near) * depth - 2 * far * near) / (far - near)
+    return np.stack([focal * x, focal * y, clip_z, depth], -1)

@@ -1,0 +1,11 @@
+"""Fast differentiable kernels for TensorFlow."""
+
+# First, so that a missing or mismatched TensorFlow is explained before anything else imports it.
+from diffops import _library  # noqa: F401
+
+# isort: split
+from diffops import layers, raw_ops
+from diffops.ops.rasterise import rasterise
+
+__version__ = "0.1.0"
+__all__ = ["layers", "rasterise", "raw_ops"]

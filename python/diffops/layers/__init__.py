@@ -1,0 +1,5 @@
+"""Keras layers."""
+
+from diffops.layers.rasterise import Rasterise
+
+__all__ = ["Rasterise"]

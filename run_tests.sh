@@ -1,0 +1,9 @@
+#!/bin/bash
+# Sets everything up in .venv, then tests the installed wheel. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")"
+source scripts/setup.sh
+need_system_packages "/sbin/ldconfig -p | grep -cE 'lib(EGL|EGL_mesa|GL|OpenGL)\.so\.[01] ' | grep -x 4" \
+  libegl1 libegl-mesa0 libgl1 libopengl0 libgl1-mesa-dri
+install_diffops test
+python -m pytest --require-opengl "$@"

@@ -1,0 +1,96 @@
+"""The matrix of devices and modes that tests run on."""
+
+import os
+
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+import hypothesis
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism
+
+from tests.reference import opengl as opengl_module
+from tests.support import Runner
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "gpu"],
+        help="test on this device alone, and fail if it is missing (default: all present)",
+    )
+    parser.addoption("--require-opengl", action="store_true", help="fail, not skip, without OpenGL")
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "gpu" and not tf.config.list_physical_devices("GPU"):
+        raise pytest.UsageError("--device=gpu was given, but TensorFlow finds no GPU.")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("device")
+        present = ["cpu", "gpu"] if tf.config.list_physical_devices("GPU") else ["cpu"]
+        metafunc.parametrize("device", [chosen] if chosen else present, indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    """The device's name. The test runs in its scope."""
+    with tf.device(f"/{request.param}:0"):
+        yield request.param
+
+
+@pytest.fixture(params=["eager", "graph", "xla"])
+def run(request, device):
+    return Runner(device, request.param)
+
+
+@pytest.fixture
+def eager(device):
+    """For what is the kernels' own business, and the same in every mode."""
+    return Runner(device, "eager")
+
+
+@pytest.fixture
+def rng():
+    keras.utils.set_random_seed(0)
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def determinism():
+    tf.config.experimental.enable_op_determinism()
+    yield
+    disable_op_determinism()
+
+
+@pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
+def mixed_precision(request):
+    keras.config.set_dtype_policy(request.param)
+    yield request.param.removeprefix("mixed_")
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(scope="session")
+def opengl(request):
+    try:
+        opengl_module.connect()
+    except Exception as error:
+        if request.config.getoption("require_opengl"):
+            raise
+        pytest.skip(f"no OpenGL: {error}")
+    return opengl_module

@@ -1,0 +1,63 @@
+"""Scenes for the rasteriser's tests, as (background, vertices, colors, faces)."""
+
+import numpy as np
+import trimesh
+
+from benchmarks import workloads
+from tests.support import ROOT
+
+QUAD = np.array([[0, 1, 2], [0, 2, 3]])
+
+
+def dress(rng, vertices, faces, height, width, channels=3, dtype=np.float64):
+    """Gives batched vertices random colours and backgrounds."""
+    background = rng.random((len(vertices), height, width, channels))
+    colors = rng.random((*vertices.shape[:2], channels))
+    return (*(x.astype(dtype) for x in (background, vertices, colors)), faces)
+
+
+def soup(rng, count, size, batch=2, clipped=False):
+    """Unconnected faces about `size` across. Clipped ones cross every plane of the view."""
+    spread = 1.3 if clipped else 0.8
+    points = rng.uniform(-spread, spread, (batch, count, 1, 3))
+    points = (points + size * rng.standard_normal((batch, count, 3, 3))).reshape(batch, -1, 3)
+    x, y, z = np.moveaxis(points, -1, 0)
+    near, far, distance = (0.3, 1.7, 0.9) if clipped else (0.5, 10, 3)
+    w = distance - z
+    depth = ((far + near) * w - 2 * far * near) / (far - near)
+    return np.stack([distance * x, distance * y, depth, w], -1), np.arange(3 * count).reshape(-1, 3)
+
+
+def blob(segments, batch=2):
+    points, faces = workloads.blob(segments)
+    return np.stack([workloads.project(points, 0.3 + i) for i in range(batch)]), faces
+
+
+def spot(batch=2):
+    mesh = trimesh.load_mesh(ROOT / "examples/data/spot.obj")
+    views = [workloads.project(1.2 * mesh.vertices, 0.7 + 2 * i) for i in range(batch)]
+    return np.stack(views), np.asarray(mesh.faces)
+
+
+def sheet(rng, cells, reach=1.3, jitter=0.3):
+    """A welded grid of faces in perspective, which fills the image."""
+    steps = np.linspace(-reach, reach, cells + 1)
+    points = np.stack(np.meshgrid(steps, steps), -1)
+    points[1:-1, 1:-1] += rng.uniform(-jitter, jitter, (cells - 1, cells - 1, 2)) * reach / cells
+    points = points.reshape(-1, 2)
+    w = rng.uniform(1, 2, (len(points), 1)) if jitter else np.ones((len(points), 1))
+    vertices = np.concatenate([points * w, rng.uniform(-0.3, 0.3, w.shape), w], -1)
+    index = np.arange(len(points)).reshape(cells + 1, -1)
+    quads = np.stack([index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]], -1)
+    return vertices[None], quads.reshape(-1, 4)[:, QUAD].reshape(-1, 3)
+
+
+def rectangles(size, *shapes, dtype=np.float32):
+    """On black, each (left, right, bottom, top, colour, depth); a depth may be a function of x."""
+    vertices, colors = [], []
+    for left, right, bottom, top, color, depth in shapes:
+        for x, y in (left, bottom), (right, bottom), (right, top), (left, top):
+            vertices.append([x, y, depth(x) if callable(depth) else depth, 1])
+            colors.append([color])
+    faces = np.concatenate([QUAD + 4 * i for i in range(len(shapes))])
+    return np.zeros((size, size, 1), dtype), np.array(vertices, dtype), np.array(colors, dtype), faces

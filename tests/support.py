@@ -1,0 +1,109 @@
+"""Helpers for every op's tests."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Runner:
+    """Calls functions on NumPy arrays eagerly, in a graph of unknown sizes, or under XLA."""
+
+    device: str
+    mode: str
+
+    def compile(self, function, arrays):
+        if self.mode == "eager":
+            return function
+        signature = [tf.TensorSpec([None] * np.ndim(x), tf.as_dtype(x.dtype)) for x in arrays]
+        return tf.function(
+            lambda *tensors: function(*tensors),
+            input_signature=signature,
+            jit_compile=self.mode == "xla",
+            autograph=False,
+        )
+
+    def __call__(self, function, *arrays, **options):
+        tensors = [tf.convert_to_tensor(x) for x in arrays]
+        results = self.compile(lambda *x: function(*x, **options), tensors)(*tensors)
+        for result in tf.nest.flatten(results):
+            if result.dtype.is_floating:
+                assert self.device.upper() in result.device
+        return tf.nest.map_structure(lambda x: x.numpy(), results)
+
+    def with_gradients(self, function, *arrays, grad, **options):
+        """Returns the output, then the gradient to each floating-point array."""
+
+        def both(grad, *tensors):
+            floats = [x for x in tensors if x.dtype.is_floating]
+            with tf.GradientTape() as tape:
+                tape.watch(floats)
+                output = function(*tensors, **options)
+            return [output, *tape.gradient(output, floats, tf.cast(grad, output.dtype))]
+
+        return self(both, grad, *arrays)
+
+    def check_gradients(self, function, *arrays, atol=1e-7):
+        """Compares the Jacobians to float64 `arrays` with finite differences."""
+        tensors = [tf.convert_to_tensor(x, tf.float64) for x in arrays]
+        found = tf.test.compute_gradient(self.compile(function, tensors), tensors, delta=1e-6)
+        for analytic, numeric in zip(*found, strict=True):
+            assert np.abs(numeric).max() > 1e-3
+            np.testing.assert_allclose(analytic, numeric, rtol=0, atol=atol)
+
+
+def assert_close(actual, expected, tolerance):
+    """The tolerance is relative to the largest expected magnitude, or to 1 if that is more."""
+    assert actual.shape == expected.shape
+    scale = max(np.abs(expected).max(initial=0), 1)
+    np.testing.assert_allclose(
+        np.float64(actual), expected, rtol=0, atol=tolerance * scale, equal_nan=False
+    )
+
+
+def assert_all_close(actual, expected, tolerance):
+    for one, other in zip(actual, expected, strict=True):
+        assert_close(one, other, tolerance)
+
+
+def refused(message):
+    return pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message)
+
+
+def run_python(*arguments, cwd=ROOT, check=True, **environment):
+    """Runs a new interpreter."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert result.returncode == 0 or not check, result.stdout + result.stderr
+    return result
+
+
+_RELOAD = """
+import diffops, keras, numpy as np, tensorflow as tf
+expected, *inputs = np.load("data.npz").values()
+tf.config.experimental.enable_tensor_float_32_execution(False)
+for model in keras.models.load_model("model.keras"), tf.saved_model.load("exported").serve:
+    np.testing.assert_allclose(model(inputs), expected, atol=1e-5)
+"""
+
+
+def assert_reloads(model, inputs, folder):
+    """A new process gets the same output from the model's .keras file and its SavedModel."""
+    np.savez(folder / "data.npz", model(inputs), *inputs)
+    model.save(folder / "model.keras")
+    model.export(folder / "exported", verbose=False)
+    run_python("-c", _RELOAD, cwd=folder)

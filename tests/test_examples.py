@@ -1,0 +1,44 @@
+"""The examples, run as a user runs them."""
+
+import re
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+
+from tests.support import ROOT, run_python
+
+pytestmark = pytest.mark.slow
+
+
+def run_example(name, device, folder, *arguments, **options):
+    hidden = {"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {}
+    return run_python(ROOT / "examples" / name, *arguments, cwd=folder, **hidden, **options)
+
+
+def figure(result, label):
+    return float(re.search(rf"{label}.*: ([\d.]+)", result.stdout).group(1))
+
+
+def test_fit_mesh_turns_a_sphere_into_spot(device, tmp_path):
+    result = run_example("fit_mesh.py", device, tmp_path)
+    assert f"on the {device.upper()}" in result.stdout
+    assert figure(result, "IoU") >= 0.95
+    assert Image.open(tmp_path / "out/fit_mesh.png").size == (800, 400)
+    assert Image.open(tmp_path / "out/fit_mesh.gif").n_frames > 20
+
+
+def test_fit_mesh_takes_a_colourless_mesh_of_any_size_and_place(tmp_path):
+    box = trimesh.creation.box([30, 20, 10]).apply_translation([100, 0, 0])
+    box.export(tmp_path / "box.stl")
+    result = run_example("fit_mesh.py", "cpu", tmp_path, "box.stl", "--steps=200", "--size=64")
+    assert figure(result, "IoU") >= 0.9
+    fitted = trimesh.load_mesh(tmp_path / "out/fit_mesh.ply")
+    np.testing.assert_allclose(fitted.bounds, box.bounds, atol=2)
+
+
+def test_fit_mesh_explains_a_file_it_cannot_use(tmp_path):
+    (tmp_path / "empty.obj").write_text("v 0 0 0\n")
+    result = run_example("fit_mesh.py", "cpu", tmp_path, "empty.obj", check=False)
+    assert result.returncode == 2 and "cannot read empty.obj" in result.stderr

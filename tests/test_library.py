@@ -1,0 +1,66 @@
+"""Loading the library, and what it finds around it."""
+
+import platform
+
+import pytest
+
+from tests.support import run_python
+
+pytestmark = pytest.mark.slow
+
+
+def import_error(prelude):
+    result = run_python("-c", f"{prelude}\nimport diffops", check=False)
+    assert result.returncode == 1
+    return result.stderr.splitlines()[-1]
+
+
+def test_missing_tensorflow_names_the_extras():
+    message = import_error("import sys; sys.modules['tensorflow'] = None")
+    assert message.startswith("ImportError: diffops needs TensorFlow") and "[cpu]" in message
+
+
+def test_another_minor_release_is_explained():
+    message = import_error("import tensorflow as tf; tf.__version__ = '2.99.1'")
+    assert "but 2.99.1 is installed" in message and "--no-build-isolation" in message
+
+
+def test_xla_works_when_imported_after_other_ops_and_needs_no_opengl(device):
+    code = f"""
+import tensorflow as tf
+tf.function(tf.exp, jit_compile=True)(tf.ones(3) + 1)
+import diffops
+with tf.device("{device}"):
+    draw = tf.function(diffops.rasterise, jit_compile=True)
+    vertices = tf.constant([[-9.0, -9, 0, 1], [9, -9, 0, 1], [0, 9, 0, 1]])
+    pixels = draw(tf.zeros([2, 2, 1]), vertices, tf.ones([3, 1]), tf.constant([[0, 1, 2]]))
+libraries = open("/proc/self/maps").read()
+print(pixels.numpy().sum(), "libGL" in libraries or "libEGL" in libraries)
+"""
+    assert run_python("-c", code).stdout.split() == ["4.0", "False"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have one target")
+@pytest.mark.parametrize("target", ["avx2", "baseline"])
+def test_narrower_cpu_targets_pass_the_op_tests(target, request):
+    if request.config.getoption("device") == "gpu":
+        pytest.skip("concerns the CPU")
+    selection = "not graph and not xla and not finite_differences and not supersampled"
+    result = run_python(
+        *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "-k", selection),
+        DIFFOPS_CPU_TARGET=target,
+    )
+    assert " passed" in result.stdout
+
+
+def test_cpu_gradients_do_not_depend_on_the_thread_count():
+    code = """
+import hashlib, sys, numpy as np, tensorflow as tf, diffops
+from tests import scenes, support
+tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
+scene = scenes.dress(np.random.default_rng(0), *scenes.blob(9), 200, 200, dtype=np.float32)
+with tf.device("cpu"):
+    results = support.Runner("cpu", "eager").with_gradients(diffops.rasterise, *scene, grad=scene[0])
+print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
+"""
+    assert run_python("-c", code, 1).stdout == run_python("-c", code, 5).stdout != ""

@@ -1,0 +1,57 @@
+// The gradient to the background on the GPU.
+#include "tf_ops/core/cuda.cuh"
+#include "tf_ops/rasterise/scene.h"
+
+namespace diffops {
+namespace {
+
+constexpr int kThreads = 256, kPerThread = 4;
+
+// A block takes `span` whole pixels, so that its indices are small enough to divide quickly.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    BackgroundGradKernel(int64_t pixels, int channels, Divisor by_channels, int span, int64_t terms,
+                         const FaceId* __restrict__ face_ids, const T* __restrict__ grad,
+                         T* __restrict__ grad_background) {
+  const int64_t start = int64_t{blockIdx.x} * span;
+  const int count = min(int64_t{span}, pixels - start) * channels;
+  for (int first = threadIdx.x; first < count; first += kThreads * kPerThread) {
+    T sums[kPerThread] = {};
+    for (int64_t term = 0, at = start; term < terms; ++term, at += pixels) {
+      bool shows[kPerThread];
+#pragma unroll
+      for (int i = 0; i < kPerThread; ++i) {
+        int pixel = min(first + i * kThreads, count - 1);
+        by_channels.Split(pixel);
+        shows[i] = face_ids[at + pixel] < 0 && first + i * kThreads < count;
+      }
+#pragma unroll
+      for (int i = 0; i < kPerThread; ++i) {
+        sums[i] += shows[i] ? grad[at * channels + first + i * kThreads] : 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kPerThread; ++i) {
+      const int element = first + i * kThreads;
+      if (element < count) grad_background[start * channels + element] = sums[i];
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void BackgroundGrad(const Gpu& gpu, ImageSizes sizes, bool shared, const FaceId* face_ids,
+                    const T* grad_pixels, T* grad_background) {
+  const int64_t pixels = sizes.pixels() * (shared ? 1 : sizes.batch);
+  // A multiple of 8 pixels keeps the blocks aligned to 32 bytes.
+  const int span = std::max(kThreads * kPerThread / sizes.channels / 8, 1) * 8;
+  Launch(gpu, BackgroundGradKernel<T>, {CeilDiv(pixels, span), kThreads}, pixels, sizes.channels,
+         Divisor(sizes.channels), span, shared ? sizes.batch : 1, face_ids, grad_pixels,
+         grad_background);
+}
+
+template void BackgroundGrad(const Gpu&, ImageSizes, bool, const FaceId*, const float*, float*);
+template void BackgroundGrad(const Gpu&, ImageSizes, bool, const FaceId*, const double*, double*);
+
+}  // namespace diffops

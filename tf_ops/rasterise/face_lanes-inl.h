@@ -1,0 +1,111 @@
+// The rasteriser's formulas for Highway vectors, and the loading of one face into each lane.
+#if defined(DIFFOPS_RASTERISE_FACE_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef DIFFOPS_RASTERISE_FACE_LANES_INL_H_
+#undef DIFFOPS_RASTERISE_FACE_LANES_INL_H_
+#else
+#define DIFFOPS_RASTERISE_FACE_LANES_INL_H_
+#endif
+
+#include <cstring>
+#include <vector>
+
+#include "tf_ops/core/lanes-inl.h"
+#include "tf_ops/rasterise/scene.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diffops::HWY_NAMESPACE {
+
+#include "tf_ops/rasterise/coverage_formulas.h"
+
+// As many 32-bit integers as there are lanes of T.
+template <class T>
+using IntTag = hn::Rebind<int32_t, hn::ScalableTag<T>>;
+
+template <class T>
+constexpr uint32_t kEveryLane = (1u << Lanes<T>::kCount) - 1;
+
+// The lanes in which two arrays are equal.
+template <class T>
+DIFFOPS_INLINE uint32_t EqualLanes(const int* a, const int* b) {
+  const IntTag<T> d;
+  return hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, a), hn::LoadU(d, b)));
+}
+
+template <class T>
+DIFFOPS_INLINE uint32_t LanesHolding(const int* values, int value) {
+  const IntTag<T> d;
+  return hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, values), hn::Set(d, value)));
+}
+
+// The clip-space centres of an image's columns and rows, with room to read a vector past the end.
+template <class T>
+struct Centres {
+  std::vector<T> x, y;
+
+  explicit Centres(const ImageSizes& sizes) : x(sizes.width + 16), y(sizes.height + 16) {
+    for (size_t i = 0; i < x.size(); ++i) x[i] = CentreOf<T>(i, sizes.width);
+    for (size_t i = 0; i < y.size(); ++i) y[i] = -CentreOf<T>(i, sizes.height);
+  }
+};
+
+template <class V, class T>
+DIFFOPS_INLINE Corners<V> BroadcastCorners(const Mesh<T>& mesh, const int (&index)[3]) {
+  Corners<V> c;
+  DIFFOPS_UNROLL
+  for (int i = 0; i < 3; ++i) {
+    const T* vertex = mesh.vertices + int64_t{4} * index[i];
+    c.x[i] = V(vertex[0]), c.y[i] = V(vertex[1]), c.z[i] = V(vertex[2]), c.w[i] = V(vertex[3]);
+  }
+  return c;
+}
+
+template <class T>
+struct FaceLanes {
+  static constexpr int kCount = Lanes<T>::kCount;
+  Corners<Lanes<T>> corners;
+  int index[3][kCount];
+  uint32_t valid = 0;  // Lanes that hold a face. The others hold the first vertex three times.
+  bool uniform;        // All lanes hold the same face.
+
+  // `faces` holds one face or kNoFace for each lane. The mesh must have a vertex.
+  DIFFOPS_INLINE FaceLanes(const Mesh<T>& mesh, const int* faces) {
+    int corner[3];
+    uniform = LanesHolding<T>(faces, faces[0]) == kEveryLane<T> && faces[0] != kNoFace &&
+              mesh.Indices(faces[0], corner);
+    if (uniform) {
+      valid = kEveryLane<T>;
+      corners = BroadcastCorners<Lanes<T>>(mesh, corner);
+      for (int i = 0; i < 3; ++i) hn::StoreU(hn::Set(IntTag<T>(), corner[i]), IntTag<T>(), index[i]);
+      return;
+    }
+    // Whole vertices are copied and then transposed, which is faster than twelve gathers.
+    HWY_ALIGN T staged[3][kCount][4];
+    for (int lane = 0; lane < kCount; ++lane) {
+      if (faces[lane] != kNoFace && mesh.Indices(faces[lane], corner)) {
+        valid |= 1u << lane;
+      } else {
+        corner[0] = corner[1] = corner[2] = 0;
+      }
+      DIFFOPS_UNROLL
+      for (int i = 0; i < 3; ++i) {
+        index[i][lane] = corner[i];
+        std::memcpy(staged[i][lane], mesh.vertices + int64_t{4} * corner[i], 4 * sizeof(T));
+      }
+    }
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      hn::LoadInterleaved4(hn::ScalableTag<T>(), staged[i][0], corners.x[i].raw, corners.y[i].raw,
+                           corners.z[i].raw, corners.w[i].raw);
+    }
+  }
+
+  // The offset of a corner's row in an array of `channels` numbers a vertex.
+  DIFFOPS_INLINE int64_t Row(int corner, int lane, int channels) const {
+    return int64_t{index[corner][lane]} * channels;
+  }
+};
+
+}  // namespace diffops::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,93 @@
+// Shares the CPU's backward pass among threads without atomics. The division depends on shapes
+// alone, so the result is the same bit for bit on any number of threads.
+#pragma once
+
+#include <algorithm>
+
+#include "tf_ops/core/device.h"
+#include "tf_ops/rasterise/scene.h"
+
+namespace diffops {
+
+// An image's parts take turns at bands of this many rows.
+constexpr int kBandHeight = 16;
+
+// A task is one part of each image in a group. It adds straight into the output where no other
+// task can, and otherwise into a copy of its own. The copies are added in order at the end.
+template <class T>
+class PartialSums {
+ public:
+  // The batch must not be empty.
+  PartialSums(const Scene<T>& scene, const MeshGradients<T>& io, Arena& arena) : batch_(scene.batch) {
+    constexpr int64_t kEnoughTasks = 32, kSmallestTask = 4096;
+    const int64_t vertices = std::max(scene.vertex_count, 1);
+    const int64_t work = scene.batch * scene.pixels();
+    const bool shared = !scene.vertices.stride || !scene.colors.stride;
+
+    // Copies must cost little beside the pixels' work, and fit the promised memory.
+    const int64_t copy_bytes = vertices * (4 + scene.channels) * sizeof(T);
+    const int64_t allowed = 16 * scene.pixels() + (64 + 24 * (4 + scene.channels)) * int64_t{scene.face_count};
+    const int64_t copies = std::min(std::max<int64_t>(work / (2 * vertices), 4),
+                                    std::min(batch_, kEnoughTasks) * allowed / copy_bytes + 1);
+    const int64_t tasks = std::clamp<int64_t>(work / kSmallestTask, 1, kEnoughTasks);
+    images_per_group_ = CeilDiv(batch_, shared ? std::min(tasks, copies) : tasks);
+    groups_ = CeilDiv(batch_, images_per_group_);
+    parts_ = std::clamp<int64_t>(std::min(tasks, copies) / batch_, 1,
+                                 std::max(CeilDiv(scene.height, kBandHeight), 1));
+    vertices_ = Output(io.vertices, int64_t{4} * scene.vertex_count, scene.vertices.stride, arena);
+    colors_ = Output(io.colors, int64_t{scene.channels} * scene.vertex_count, scene.colors.stride, arena);
+  }
+
+  int parts() const { return parts_; }
+
+  // Calls add(image, part, vertex_sums, color_sums) for each part of each image, then sums up.
+  template <class Add>
+  void Run(const Cpu& cpu, Add add) const {
+    cpu.ParallelFor(groups_ * parts_, [&](int64_t task) {
+      const int64_t group = task / parts_, first = group * images_per_group_;
+      const int part = task % parts_;
+      for (int64_t image = first; image < std::min(first + images_per_group_, batch_); ++image) {
+        const auto prepare = [&](const Sums& sums) {
+          T* to = sums.shared ? sums.Copy(0, task) : sums.Copy(image, part);
+          if (!sums.shared || image == first) std::fill_n(to, sums.size, T(0));
+          return to;
+        };
+        add(image, part, prepare(vertices_), prepare(colors_));
+      }
+    });
+    for (const Sums& sums : {vertices_, colors_}) {
+      for (int64_t mesh = 0; sums.copies > 1 && mesh < (sums.shared ? 1 : batch_); ++mesh) {
+        cpu.ParallelRanges(sums.size, (1 << 17) / sums.copies, [&](int64_t begin, int64_t end) {
+          T* __restrict to = sums.Copy(mesh, 0);
+          for (int64_t copy = 1; copy < sums.copies; ++copy) {
+            const T* __restrict from = sums.Copy(mesh, copy);
+            for (int64_t i = begin; i < end; ++i) to[i] += from[i];
+          }
+        });
+      }
+    }
+  }
+
+ private:
+  struct Sums {
+    T *output, *extra;
+    int64_t size, copies;  // Of one mesh. The first copy is the output itself.
+    bool shared;           // By all images.
+
+    T* Copy(int64_t mesh, int64_t copy) const {
+      return copy ? extra + (mesh * (copies - 1) + copy - 1) * size : output + mesh * size;
+    }
+  };
+
+  Sums Output(T* output, int64_t size, int64_t stride, Arena& arena) const {
+    const bool shared = stride == 0;
+    const int64_t copies = shared ? groups_ * parts_ : parts_;
+    return {output, arena.Take<T>((shared ? 1 : batch_) * (copies - 1) * size), size, copies, shared};
+  }
+
+  int64_t batch_, images_per_group_, groups_;
+  int parts_;
+  Sums vertices_, colors_;
+};
+
+}  // namespace diffops
