@@ -5,16 +5,18 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import rasterise
+from benchmarks import rasterise, sampling
 from benchmarks.case import Case
 from benchmarks.kernels import KernelTimer
 
 ROOT = Path(__file__).resolve().parent.parent
-CASES: dict[str, Callable[[bool], Case]] = {**rasterise.CASES}
+CASES: dict[str, Callable[[bool], Case]] = {**rasterise.CASES, **sampling.CASES}
 
 
 def build_timer() -> Path:
-    subprocess.run([ROOT / "scripts/bazel.sh", "build", "//benchmarks:libkernel_timer.so"], check=True)
+    subprocess.run(
+        [ROOT / "scripts/bazel.sh", "build", "//benchmarks:libkernel_timer.so"], check=True
+    )
     return ROOT / "bazel-bin/benchmarks/libkernel_timer.so"
 
 

@@ -47,7 +47,8 @@ double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
   }
   CheckCuda(cudaDeviceSynchronize());
   std::vector<float> times(repeats);
-  for (int i = 0; i < repeats; ++i) CheckCuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
+  for (int i = 0; i < repeats; ++i)
+    CheckCuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
   for (cudaEvent_t event : events) CheckCuda(cudaEventDestroy(event));
   std::sort(times.begin(), times.end());
   return times[repeats / 2];
@@ -61,13 +62,15 @@ void Time(Timing& timing) {
   for (int i = 0; i < timing.inputs + timing.outputs; ++i) {
     const HostTensor& host = timing.tensors[i];
     void* data = memory.emplace_back(AllocatePoisoned(host.bytes)).get();
-    if (i < timing.inputs) CheckCuda(cudaMemcpy(data, host.data, host.bytes, cudaMemcpyHostToDevice));
+    if (i < timing.inputs)
+      CheckCuda(cudaMemcpy(data, host.data, host.bytes, cudaMemcpyHostToDevice));
     (i < timing.inputs ? call.inputs : call.outputs)
         .push_back({data, static_cast<DType>(host.dtype), {{host.sizes, host.sizes + host.rank}}});
   }
   const std::vector<Shape> shapes = op.shape_rule(attributes, call.InputShapes());
   for (size_t i = 0; i < shapes.size(); ++i) {
-    if (shapes[i].sizes != call.outputs.at(i).shape.sizes) Refuse("Output ", i, " must be ", shapes[i]);
+    if (shapes[i].sizes != call.outputs.at(i).shape.sizes)
+      Refuse("Output ", i, " must be ", shapes[i]);
   }
   timing.scratch_bytes = op.ScratchBytes(call);
   call.SetScratch(memory.emplace_back(AllocatePoisoned(timing.scratch_bytes)).get());

@@ -31,7 +31,9 @@ class Scene(Case):
         pixels, ids = timer.run("Diffops>Rasterise", scene, [background, like_ids])
         return [
             pixels,
-            *timer.run("Diffops>RasteriseBackgroundGrad", [background, ids, self.grad], [background]),
+            *timer.run(
+                "Diffops>RasteriseBackgroundGrad", [background, ids, self.grad], [background]
+            ),
             *timer.run("Diffops>RasteriseMeshGrad", [*scene, ids, self.grad], [vertices, colors]),
         ]
 

@@ -4,6 +4,13 @@ import numpy as np
 
 Arrays = tuple[np.ndarray, ...]
 
+# name: (batch, queries); None stands for one query per pixel of every level.
+ATTENTION = {"encoder": (4, None), "decoder": (16, 900)}
+LEVELS = ((100, 167), (50, 84), (25, 42), (13, 21))  # (height, width)
+
+# name: (batch, height, width, groups, group_channels); 3x3, stride 1, same padding.
+DEFORMABLE_CONV = {"stage1": (64, 56, 56, 4, 32), "detection": (2, 200, 320, 4, 32)}
+
 # name: (batch, image size, mesh kind, mesh parameter)
 SCENES = {
     "fitting": (64, 256, "blob", 100),  # 20,000 faces
@@ -11,6 +18,39 @@ SCENES = {
     "coarse": (16, 1024, "blob", 10),  # 200 large faces
     "soup": (8, 512, "soup", 10_000),  # heavy overdraw, many intersections
 }
+
+
+def attention(
+    name: str, batch: int | None = None, heads: int = 8, channels: int = 32, points: int = 4
+) -> Arrays:
+    """Returns value [B,S,M,D], locations [B,Q,M,L,P,2] as (x, y), logits [B,Q,M,L,P]."""
+    rng = np.random.default_rng(0)
+    default_batch, queries = ATTENTION[name]
+    batch = batch or default_batch
+    if queries is None:
+        grids = [np.meshgrid((np.arange(w) + 0.5) / w, (np.arange(h) + 0.5) / h) for h, w in LEVELS]
+        centres = np.concatenate([np.stack(grid, -1).reshape(-1, 2) for grid in grids])[None]
+    else:
+        centres = rng.random((batch, queries, 2))
+    shape = (batch, centres.shape[1], heads, len(LEVELS), points)
+    offsets = 3.0 * rng.standard_normal((*shape, 2), np.float32)  # in pixels of each level
+    sizes = np.array(LEVELS)[:, None, ::-1]
+    locations = (centres[:, :, None, None, None] + offsets / sizes).astype(np.float32)
+    pixels = sum(h * w for h, w in LEVELS)
+    value = rng.standard_normal((batch, pixels, heads, channels), np.float32)
+    return value, locations, rng.standard_normal(shape, np.float32)
+
+
+def deformable_conv(name: str, batch: int | None = None) -> Arrays:
+    """Returns image [B,H,W,G*C], offsets [B,H,W,G,9,2] in pixels, weights [B,H,W,G,9]."""
+    rng = np.random.default_rng(0)
+    default_batch, height, width, groups, channels = DEFORMABLE_CONV[name]
+    shape = (batch or default_batch, height, width)
+    return (
+        rng.standard_normal((*shape, groups * channels), np.float32),
+        2.0 * rng.standard_normal((*shape, groups, 9, 2), np.float32),
+        rng.standard_normal((*shape, groups, 9), np.float32),
+    )
 
 
 def scene(name: str, batch: int | None = None) -> Arrays:

@@ -27,7 +27,9 @@ def load_target(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     visual = mesh.visual
     if visual.kind == "texture":
         if visual.uv is not None and path.with_suffix(".png").exists():
-            visual = trimesh.visual.TextureVisuals(visual.uv, image=Image.open(path.with_suffix(".png")))
+            visual = trimesh.visual.TextureVisuals(
+                visual.uv, image=Image.open(path.with_suffix(".png"))
+            )
         visual = visual.to_color()
     colors = np.broadcast_to(visual.vertex_colors[..., :3] / 255, mesh.vertices.shape)
 
@@ -156,9 +158,11 @@ def main() -> None:
     pictures = target(views, args.size)
     sphere = Sphere()
     step = make_step(sphere, views, pictures)
-    print(f"Fitting {args.mesh.name} on the {tf.DeviceSpec.from_string(pictures.device).device_type}")
+    print(
+        f"Fitting {args.mesh.name} on the {tf.DeviceSpec.from_string(pictures.device).device_type}"
+    )
 
-    frames = []
+    frames: list[Image.Image] = []
     moments = set((np.linspace(0, 1, 48) ** 2.5 * (args.steps - 1)).astype(int))
     bar = trange(args.steps, unit="step")
     for i in bar:
@@ -172,18 +176,26 @@ def main() -> None:
             bar.set_postfix(loss=f"{loss:.4f}")
 
     portrait = cameras(np.array([[0.8, 0.3, -0.7]]))
-    side_by_side(target(portrait, 800), sphere.render(portrait, 800)).save(args.output / "fit_mesh.png")
+    side_by_side(target(portrait, 800), sphere.render(portrait, 800)).save(
+        args.output / "fit_mesh.png"
+    )
     durations = [80] * (len(frames) - 1) + [1500]
     frames[0].save(
-        args.output / "fit_mesh.gif", save_all=True, append_images=frames[1:], duration=durations, loop=0
+        args.output / "fit_mesh.gif",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
     )
-    fitted = trimesh.Trimesh(sphere.points().numpy(), sphere.faces, vertex_colors=sphere.colors.numpy())
+    fitted = trimesh.Trimesh(
+        sphere.points().numpy(), sphere.faces, vertex_colors=sphere.colors.numpy()
+    )
     fitted.apply_transform(restore).export(args.output / "fit_mesh.ply")
 
     held_out = cameras(rng.standard_normal((HELD_OUT_VIEWS, 3)))
     iou = silhouette_iou(target(held_out, 256), sphere.render(held_out, 256))
     print(f"Silhouette IoU on {HELD_OUT_VIEWS} held-out views: {iou:.3f}")
-    print(f"Took {time.perf_counter() - start:.0f} s. Wrote fit_mesh.png, .gif and .ply to {args.output}/")
+    print(f"Took {time.perf_counter() - start:.0f} s. Wrote {args.output}/fit_mesh.{{png,gif,ply}}")
 
 
 if __name__ == "__main__":

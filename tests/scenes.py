@@ -60,4 +60,9 @@ def rectangles(size, *shapes, dtype=np.float32):
             vertices.append([x, y, depth(x) if callable(depth) else depth, 1])
             colors.append([color])
     faces = np.concatenate([QUAD + 4 * i for i in range(len(shapes))])
-    return np.zeros((size, size, 1), dtype), np.array(vertices, dtype), np.array(colors, dtype), faces
+    return (
+        np.zeros((size, size, 1), dtype),
+        np.array(vertices, dtype),
+        np.array(colors, dtype),
+        faces,
+    )

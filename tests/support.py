@@ -6,11 +6,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 ROOT = Path(__file__).resolve().parent.parent
+# For assert_close. Those of half precision are one rounding of the result.
+TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass
@@ -107,3 +110,28 @@ def assert_reloads(model, inputs, folder):
     model.save(folder / "model.keras")
     model.export(folder / "exported", verbose=False)
     run_python("-c", _RELOAD, cwd=folder)
+
+
+def golden(name):
+    with np.load(ROOT / "tests/data" / f"{name}.npz") as data:
+        return dict(data)
+
+
+def torch_weights(data, prefix=""):
+    return {prefix + name[2:]: value for name, value in data.items() if name.startswith("w.")}
+
+
+def randomise(layer, rng, scale=0.3):
+    layer.set_weights([scale * rng.standard_normal(weight.shape) for weight in layer.weights])
+
+
+def check_layer_gradients(run, layer, *inputs, **options):
+    """To the inputs and to every weight."""
+    arrays = [*inputs, *layer.get_weights()]
+
+    def function(*tensors):
+        tensors = list(map(tf.ensure_shape, tensors, (array.shape for array in arrays)))
+        with keras.StatelessScope(list(zip(layer.weights, tensors[len(inputs) :], strict=True))):
+            return layer(*tensors[: len(inputs)], **options)
+
+    run.check_gradients(function, *arrays)

@@ -42,3 +42,9 @@ def test_fit_mesh_explains_a_file_it_cannot_use(tmp_path):
     (tmp_path / "empty.obj").write_text("v 0 0 0\n")
     result = run_example("fit_mesh.py", "cpu", tmp_path, "empty.obj", check=False)
     assert result.returncode == 2 and "cannot read empty.obj" in result.stderr
+
+
+def test_detect_digits_reads_held_out_digits(device, tmp_path):
+    result = run_example("detect_digits.py", device, tmp_path, "--epochs=4")
+    assert figure(result, "accuracy") >= 0.85 and figure(result, "False") <= 0.2
+    assert Image.open(tmp_path / "out/detect_digits.png").height == 320

@@ -60,7 +60,8 @@ from tests import scenes, support
 tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
 scene = scenes.dress(np.random.default_rng(0), *scenes.blob(9), 200, 200, dtype=np.float32)
 with tf.device("cpu"):
-    results = support.Runner("cpu", "eager").with_gradients(diffops.rasterise, *scene, grad=scene[0])
+    run = support.Runner("cpu", "eager")
+    results = run.with_gradients(diffops.rasterise, *scene, grad=scene[0])
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
     assert run_python("-c", code, 1).stdout == run_python("-c", code, 5).stdout != ""

@@ -64,7 +64,12 @@ def test_the_batch_size_comes_from_any_input(function, known):
 def test_shapes_of_unknown_rank():
     assert inferred(raw, None, None, None, None).as_list() == [None, 7, 9, 3]
     assert inferred(diffops.rasterise, None, [3, 4], [3, 2], [1, 3]).rank is None
-    assert inferred(diffops.rasterise, None, [1, 3, 4], [3, 2], None).as_list() == [None, None, None, 2]
+    assert inferred(diffops.rasterise, None, [1, 3, 4], [3, 2], None).as_list() == [
+        None,
+        None,
+        None,
+        2,
+    ]
     assert inferred(diffops.rasterise, [1, 7, 9, 2], [3, 4], [3, 2], [1, 3]) == [1, 7, 9, 2]
 
 

@@ -10,5 +10,6 @@ cc_library(
     deps = [
         "//tf_ops/core",
         "//tf_ops/rasterise",
+        "//tf_ops/sampling",
     ],
 )

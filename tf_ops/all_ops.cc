@@ -4,12 +4,13 @@ namespace diffops {
 
 // Each family defines one of these in its ops.cc.
 std::vector<Op> RasteriseOps();
+std::vector<Op> SamplingOps();
 
 const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family : {RasteriseOps}) {
+    for (const auto family : {RasteriseOps, SamplingOps}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -1,6 +1,7 @@
 """Loads the op library. It does so on import, since a SavedModel needs its ops registered."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -43,3 +44,15 @@ def _load(built_for: str) -> Any:
 
 BUILD_INFO = _read_build_info()
 kernels = _load(BUILD_INFO["tensorflow"])
+
+# Asking TensorFlow for its GPUs would start CUDA, so the driver's own file stands in.
+if (
+    not BUILD_INFO["cuda_archs"]
+    and tf.test.is_built_with_cuda()
+    and Path("/dev/nvidiactl").exists()
+):
+    warnings.warn(
+        "This build of diffops is CPU-only. To use the GPU, install the CUDA toolkit (nvcc) and "
+        "build diffops again.",
+        stacklevel=2,
+    )

@@ -83,7 +83,9 @@ def test_no_centre_is_hit_twice(eager, rng):
     vertices, faces = scenes.sheet(rng, 4, reach=1 + 1 / 16, jitter=0)
     vertices[..., :2] = np.round(vertices[..., :2] * 8) / 8 * 1.25 + 1 / 16
     colors = np.ones((vertices.shape[1], 1))
-    one_face_each = eager(diffops.rasterise, np.zeros((16, 16, 1)), vertices, colors, faces[:, None])
+    one_face_each = eager(
+        diffops.rasterise, np.zeros((16, 16, 1)), vertices, colors, faces[:, None]
+    )
     assert (one_face_each.sum(0) == 1).all()
 
 
@@ -160,7 +162,9 @@ def test_batch_axes_broadcast(run, rng, batches):
 
     singles = []
     for i in range(len(grad)):
-        *one, own_faces = (x[i : i + 1] if n == 3 else x[:1] for x, n in zip(full, batches, strict=True))
+        *one, own_faces = (
+            x[i : i + 1] if n == 3 else x[:1] for x, n in zip(full, batches, strict=True)
+        )
         scene = *one, own_faces[0]
         singles.append([reference.forward(*scene), *reference.backward(*scene, grad[i : i + 1])])
     pixels, *gradients = map(np.concatenate, zip(*singles, strict=True))
@@ -227,6 +231,8 @@ def test_takes_lists_arrays_and_variables(device):
         pixels = diffops.rasterise(*map(convert, (background, vertices, colors, faces)), name="x")
         assert pixels.dtype == tf.float32
         np.testing.assert_array_equal(pixels, expected)
-    mixed = diffops.rasterise(np.float64(background), tf.constant(vertices), colors, np.uint16(faces))
+    mixed = diffops.rasterise(
+        np.float64(background), tf.constant(vertices), colors, np.uint16(faces)
+    )
     assert mixed.dtype == tf.float32
     assert diffops.rasterise(background, np.float64(vertices), colors, faces).dtype == tf.float64

@@ -10,12 +10,20 @@ from tests import scenes
 from tests.reference import rasterise as reference
 from tests.support import assert_all_close, refused
 
-SHAPES = {"background": (2, 4, 5, 3), "vertices": (2, 6, 4), "vertex_colors": (2, 6, 3), "faces": (2, 1, 3)}
+SHAPES = {
+    "background": (2, 4, 5, 3),
+    "vertices": (2, 6, 4),
+    "vertex_colors": (2, 6, 3),
+    "faces": (2, 1, 3),
+}
 
 
 def zeros(**changes):
     shapes = SHAPES | changes
-    return [np.zeros(shape, np.int32 if name == "faces" else np.float32) for name, shape in shapes.items()]
+    return [
+        np.zeros(shape, np.int32 if name == "faces" else np.float32)
+        for name, shape in shapes.items()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +37,10 @@ def zeros(**changes):
         ({"faces": (3,)}, r"`faces` must have shape"),
         ({"faces": (3, 1, 3)}, r"`faces` must have a batch size of 1 or 2"),
         ({"vertices": (0, 6, 4)}, r"`vertices` must have a batch size of 1 or 2"),
-        ({"background": (2, 1, 16385, 3)}, r"`background` may have at most 16384 columns, got 16385"),
+        (
+            {"background": (2, 1, 16385, 3)},
+            r"`background` may have at most 16384 columns, got 16385",
+        ),
     ],
 )
 def test_wrong_shapes_are_refused(run, changes, message):
@@ -109,7 +120,9 @@ def test_a_very_large_face_fills_the_image(eager, reach):
 
 def test_nan_in_a_covered_background_stays_hidden(eager):
     background, *mesh = scenes.rectangles(40, (-2, 2, -2, 2, 1, 0))
-    results = eager.with_gradients(diffops.rasterise, background * np.nan, *mesh, grad=background + 1)
+    results = eager.with_gradients(
+        diffops.rasterise, background * np.nan, *mesh, grad=background + 1
+    )
     assert all(np.isfinite(x).all() for x in results) and not results[1].any()
 
 
@@ -119,7 +132,12 @@ def test_nan_in_a_covered_background_stays_hidden(eager):
         {"faces": (0, 3)},
         {"vertices": (0, 4), "vertex_colors": (0, 3), "faces": (2, 0, 3)},
         {name: (0, *shape[1:]) for name, shape in SHAPES.items()},
-        {"background": (0, 4, 5, 3), "vertices": (6, 4), "vertex_colors": (1, 6, 3), "faces": (1, 3)},
+        {
+            "background": (0, 4, 5, 3),
+            "vertices": (6, 4),
+            "vertex_colors": (1, 6, 3),
+            "faces": (1, 3),
+        },
         {"background": (2, 0, 5, 3)},
         {"background": (2, 4, 0, 3)},
         {"background": (2, 4, 5, 0), "vertex_colors": (2, 6, 0)},

@@ -94,7 +94,9 @@ def test_occlusion_moves_only_the_nearer_face(run):
 
 
 def test_intersection_moves_both_faces_in_depth(run):
-    scene = scenes.rectangles(64, (-2, 2, -2, 2, 1, lambda x: (x + 0.013) / 4), (-2, 2, -2, 2, 0, 0))
+    scene = scenes.rectangles(
+        64, (-2, 2, -2, 2, 1, lambda x: (x + 0.013) / 4), (-2, 2, -2, 2, 0, 0)
+    )
     gradient = vertex_gradient(run, scene)
     assert gradient[:4, 2].sum() == pytest.approx(-8192, rel=0.032)
     assert gradient[4:, 2].sum() == pytest.approx(8192, rel=0.032)
@@ -114,7 +116,9 @@ def test_translation_matches_supersampled_differences(eager, rng, name, toleranc
     colors = 0.6 + 0.15 * vertices[..., :1] + 0.1 * vertices[..., 1:2]
     ramp = np.linspace(-1, 1, size)
     grad = (ramp + 2 * ramp[:, None])[None, ..., None]
-    actual = eager.with_gradients(diffops.rasterise, 0 * grad, vertices, colors, faces, grad=grad)[2]
+    actual = eager.with_gradients(diffops.rasterise, 0 * grad, vertices, colors, faces, grad=grad)[
+        2
+    ]
 
     def loss(shift):
         background = np.zeros((1, size * factor, size * factor, 1))
@@ -149,7 +153,9 @@ def test_determinism_repeats_bit_for_bit(run, rng, determinism, dtype, tolerance
     if shared:
         floats[1:] = [x[0] for x in floats[1:]]
         expected = [expected[0], *(x.sum(0) for x in expected[1:])]
-    first, *others = (run.with_gradients(diffops.rasterise, *floats, faces, grad=grad) for _ in range(3))
+    first, *others = (
+        run.with_gradients(diffops.rasterise, *floats, faces, grad=grad) for _ in range(3)
+    )
     assert_all_close(first[1:], expected, tolerance)
     assert_close(first[3][..., 0] * 1e3, expected[2][..., 0] * 1e3, tolerance)
     for other in others:

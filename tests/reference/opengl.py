@@ -22,7 +22,9 @@ void main() { pixel = vec4(color, 1.0); }
 @functools.cache
 def connect():
     """Makes a context current on this thread, and returns PyOpenGL's GL module."""
-    os.environ.update(PYOPENGL_PLATFORM="egl", EGL_PLATFORM="surfaceless", LIBGL_ALWAYS_SOFTWARE="1")
+    os.environ.update(
+        PYOPENGL_PLATFORM="egl", EGL_PLATFORM="surfaceless", LIBGL_ALWAYS_SOFTWARE="1"
+    )
     from OpenGL import EGL, GL
     from OpenGL.GL import shaders
 
@@ -30,7 +32,11 @@ def connect():
     EGL.eglInitialize(display, None, None)
     EGL.eglBindAPI(EGL.EGL_OPENGL_API)
     wanted = (EGL.EGLint * 5)(
-        EGL.EGL_SURFACE_TYPE, EGL.EGL_PBUFFER_BIT, EGL.EGL_RENDERABLE_TYPE, EGL.EGL_OPENGL_BIT, EGL.EGL_NONE
+        EGL.EGL_SURFACE_TYPE,
+        EGL.EGL_PBUFFER_BIT,
+        EGL.EGL_RENDERABLE_TYPE,
+        EGL.EGL_OPENGL_BIT,
+        EGL.EGL_NONE,
     )
     config, count = EGL.EGLConfig(), EGL.EGLint()
     EGL.eglChooseConfig(display, wanted, ctypes.pointer(config), 1, ctypes.pointer(count))
@@ -76,7 +82,9 @@ class Renderer:
         pixels = np.empty(background.shape, np.float32)
         for n, image in enumerate(pixels):
             behind = np.ascontiguousarray(background[n], np.float32)
-            gl.glTexSubImage2D(gl.GL_TEXTURE_2D, 0, 0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, behind)
+            gl.glTexSubImage2D(
+                gl.GL_TEXTURE_2D, 0, 0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, behind
+            )
             gl.glClear(gl.GL_DEPTH_BUFFER_BIT)
             for slot, values in enumerate((vertices[n], colors[n])):
                 values = np.ascontiguousarray(values, np.float32)

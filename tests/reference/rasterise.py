@@ -48,7 +48,9 @@ class _Mesh:
         self.beta = n / np.where(self.ok, D, 1.0)[:, None, None]
         self.zeta = np.einsum("fi,fij->fj", tri[..., 2], self.beta)
         one = np.array([0.0, 0.0, 1.0])
-        self.lines = np.concatenate([self.beta, (one + self.zeta)[:, None], (one - self.zeta)[:, None]], 1)
+        self.lines = np.concatenate(
+            [self.beta, (one + self.zeta)[:, None], (one - self.zeta)[:, None]], 1
+        )
         front = (w > 0).all(1)[:, None]
         s = u[..., :2] / np.where(w > 0, w, 1.0)[..., None]
         self.lo = np.clip(np.where(front, s.min(1), 0), 0, [W, H])
@@ -65,7 +67,11 @@ class _Mesh:
         S = beta.sum(1)[:, None]
         c = colors[self.faces[f]]
         C = np.einsum("ni,nic->nc", beta / S, c)
-        return beta / S, C, np.einsum("nic,nij->ncj", c - C[:, None], self.beta[f, :, :2]) / S[..., None]
+        return (
+            beta / S,
+            C,
+            np.einsum("nic,nij->ncj", c - C[:, None], self.beta[f, :, :2]) / S[..., None],
+        )
 
     def push(self, f, s, k, kz=0.0):
         """Adds dL = k . (pixel motion) + kz * (depth motion) of the surface point under s."""
@@ -90,7 +96,9 @@ def face_ids(vertices, faces, H, W):
         f = np.searchsorted(end, i, "right")
         r, c = np.divmod(i - (end - count)[f], size[f, 0])
         r, c = r + lo[f, 1], c + lo[f, 0]
-        hit, z = _cover(vertices[faces[f]], (2 * c + 1).astype(T) / T(W) - 1, 1 - (2 * r + 1).astype(T) / T(H))
+        hit, z = _cover(
+            vertices[faces[f]], (2 * c + 1).astype(T) / T(W) - 1, 1 - (2 * r + 1).astype(T) / T(H)
+        )
         f, z, p = f[hit], z[hit], (r * W + c)[hit]
         order = np.lexsort((f, z, p))
         first = order[np.unique(p[order], return_index=True)[1]]
@@ -159,13 +167,17 @@ def _visibility(m, ids, background, colors, g, dr, dc):
         with np.errstate(all="ignore"):
             _, C, slope = m.shade(colors, f, point(u))
         C = C + (slope @ d) * ((t - u) * (crease | cross))[:, None]
-        return [np.where(f[:, None] >= 0, C, background[i, j]) for i, j in ((r, c), (r + dr, c + dc))]
+        return [
+            np.where(f[:, None] >= 0, C, background[i, j]) for i, j in ((r, c), (r + dr, c + dc))
+        ]
 
     (AP, AQ), (BP, BQ) = side(A, a), side(B, b)
     E = 0.5 * (g[r, c] * (AP - BP) + g[r + dr, c + dc] * (AQ - BQ)).sum(1)
     rel = sB - sA
     floor = KAPPA_REL * (_norm(sA) + _norm(sB)) + KAPPA_ABS
-    R = np.where(cross, -E * (rel @ d) / np.maximum(_norm(rel), 1e-300) / np.maximum(_norm(rel), floor), 0)
+    R = np.where(
+        cross, -E * (rel @ d) / np.maximum(_norm(rel), 1e-300) / np.maximum(_norm(rel), floor), 0
+    )
     for f, u, own, clip, slope, sign in ((A, a, ownA, clipA, sA, -1), (B, b, ownB, clipB, sB, 1)):
         k = (E * (own + 0.5 * (cross | crease)))[:, None] * d - sign * R[:, None] * (sA + sB) / 2
         kz = sign * R - (own & clip) * E * (slope @ d) / np.maximum(_norm(slope), KAPPA_ABS) ** 2

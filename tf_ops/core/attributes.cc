@@ -54,6 +54,6 @@ std::vector<int64_t> Attributes::Ints(std::string_view name) const {
   return values;
 }
 
-float Attributes::Float(std::string_view name) const { return Parse<float>(String(name)); }
+double Attributes::Float(std::string_view name) const { return Parse<double>(String(name)); }
 
 }  // namespace diffops

@@ -23,7 +23,8 @@ class Attributes {
   std::vector<int64_t> Ints(std::string_view name) const;
   int64_t Int(std::string_view name) const { return Ints(name).at(0); }
   bool Bool(std::string_view name) const { return Int(name) != 0; }
-  float Float(std::string_view name) const;
+  // The shortest decimal that rounds to the float32, so that 0.1 is exact in float64 too.
+  double Float(std::string_view name) const;
 
  private:
   std::string text_;

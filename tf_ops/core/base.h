@@ -38,6 +38,12 @@ DIFFOPS_INLINE constexpr auto CeilDiv(A a, B b) {
   return (a + b - 1) / b;
 }
 
+constexpr int CeilLog2(int64_t n) {
+  int log = 0;
+  while ((int64_t{1} << log) < n) ++log;
+  return log;
+}
+
 // Carries a type into a generic lambda.
 template <class T>
 struct Type {

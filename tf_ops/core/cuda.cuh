@@ -8,6 +8,7 @@
 
 #include "tf_ops/core/base.h"
 #include "tf_ops/core/device.h"
+#include "tf_ops/core/divisor.h"
 
 namespace diffops {
 
@@ -34,7 +35,19 @@ void FillBytes(const Gpu& gpu, T* data, int64_t count, int byte) {
   if (count > 0) CheckCuda(cudaMemsetAsync(data, byte, count * sizeof(T), StreamOf(gpu)));
 }
 
+inline int DeviceAttribute(cudaDeviceAttr attribute) {
+  int device, value;
+  CheckCuda(cudaGetDevice(&device));
+  CheckCuda(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
 #ifdef __CUDACC__
+
+// The dynamic shared memory that a block may have, beside a little that is static.
+inline int SharedBytesLimit() {
+  return DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - 1024;
+}
 
 struct Grid {
   int64_t blocks;
@@ -45,7 +58,13 @@ struct Grid {
 template <class... Parameters, class... Arguments>
 void Launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
   if (grid.blocks == 0) return;
-  if (grid.blocks > INT32_MAX) Refuse("The inputs are too large for one GPU call; split the batch.");
+  if (grid.blocks > INT32_MAX)
+    Refuse("The inputs are too large for one GPU call; split the batch.");
+  if (grid.shared_bytes > 40 * 1024) {
+    // Always the most there is, so that concurrent calls agree.
+    CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   SharedBytesLimit()));
+  }
   kernel<<<grid.blocks, grid.threads, grid.shared_bytes, StreamOf(gpu)>>>(arguments...);
   CheckCuda(cudaGetLastError());
 }
@@ -54,26 +73,72 @@ __device__ __forceinline__ int64_t ThreadIndex() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
-// Divides numbers below 2^31 by a divisor that is fixed before the launch, in two instructions.
-class Divisor {
- public:
-  explicit Divisor(int64_t divisor = 1) : divisor_(std::max<int64_t>(divisor, 1)) {
-    while ((int64_t{1} << shift_) < divisor_) ++shift_;
-    multiplier_ = (((uint64_t{1} << shift_) - divisor_) << 32) / divisor_ + 1;
-  }
+// The row of a table in global memory, in one instruction.
+template <class T>
+__device__ __forceinline__ T* RowOf(T* table, int row, int row_bytes) {
+  // Otherwise the compiler widens `row_bytes` ahead of a loop, and then multiplies in 64 bits.
+  asm volatile("" : "+r"(row_bytes));
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(table) + int64_t{row} * row_bytes);
+}
 
-  // Returns the remainder, and leaves the quotient in `number`.
-  __device__ __forceinline__ int Split(int& number) const {
-    const int quotient = (__umulhi(number, multiplier_) + number) >> shift_;
-    const int remainder = number - quotient * divisor_;
-    number = quotient;
-    return remainder;
-  }
-
- private:
-  uint32_t divisor_, multiplier_ = 0;
-  int shift_ = 0;
+// Four numbers that are read or written together.
+template <class T>
+struct alignas(16) Four {
+  T at[4];
 };
+
+// Divides a block's dynamic shared memory into arrays. On the host it only measures.
+struct SharedArena {
+  int bytes = 0;
+
+  template <class T>
+  DIFFOPS_INLINE T* Take(int count) {
+    [[maybe_unused]] const int start = bytes;
+    bytes += (count * int{sizeof(T)} + 15) & ~15;
+#ifdef __CUDA_ARCH__
+    extern __shared__ __align__(16) char memory[];
+    return reinterpret_cast<T*>(memory + start);
+#else
+    return nullptr;
+#endif
+  }
+};
+
+// The sum of `value` over this lane and those before it.
+__device__ __forceinline__ int SumThroughLane(int value) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) {
+    const int before = __shfl_up_sync(kAllLanes, value, step);
+    if (threadIdx.x % kWarp >= step) value += before;
+  }
+  return value;
+}
+
+// Replaces `count` numbers in shared memory with the sums of those before them, and returns the
+// sum of all. The whole block calls it, with a barrier before and after. `count` is a multiple
+// of 4.
+__device__ __forceinline__ int ExclusiveScan(int* numbers, int count) {
+  __shared__ int warp_sums[kWarp];
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  int4* fours = reinterpret_cast<int4*>(numbers);
+  const int share = CeilDiv(unsigned(count) / 4, blockDim.x);
+  const int begin = threadIdx.x * share, end = min(begin + share, count / 4);
+  int own = 0;
+  for (int i = begin; i < end; ++i) own += fours[i].x + fours[i].y + fours[i].z + fours[i].w;
+  const int through = SumThroughLane(own);
+  if (lane == kWarp - 1) warp_sums[warp] = through;
+  __syncthreads();
+  const int of_warp = lane < blockDim.x / kWarp ? warp_sums[lane] : 0,
+            warps = SumThroughLane(of_warp);
+  int sum = __shfl_sync(kAllLanes, warps - of_warp, warp) + through - own;
+  for (int i = begin; i < end; ++i) {
+    const int4 four = fours[i];
+    fours[i] = {sum, sum + four.x, sum + four.x + four.y, sum + four.x + four.y + four.z};
+    sum += four.x + four.y + four.z + four.w;
+  }
+  return __shfl_sync(kAllLanes, warps, kWarp - 1);
+}
 
 #endif  // __CUDACC__
 

@@ -40,10 +40,10 @@ struct Mask {
   }
 };
 
-#define DIFFOPS_BINARY(Result, Operand, name, expression)        \
-  template <class T>                                             \
-  DIFFOPS_INLINE Result<T> name(Operand<T> a, Operand<T> b) {    \
-    return {expression(a.raw, b.raw)};                           \
+#define DIFFOPS_BINARY(Result, Operand, name, expression)     \
+  template <class T>                                          \
+  DIFFOPS_INLINE Result<T> name(Operand<T> a, Operand<T> b) { \
+    return {expression(a.raw, b.raw)};                        \
   }
 DIFFOPS_BINARY(Lanes, Lanes, operator+, hn::Add)
 DIFFOPS_BINARY(Lanes, Lanes, operator-, hn::Sub)

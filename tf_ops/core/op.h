@@ -8,6 +8,7 @@
 #include "tf_ops/core/attributes.h"
 #include "tf_ops/core/base.h"
 #include "tf_ops/core/device.h"
+#include "tf_ops/core/half.h"
 #include "tf_ops/core/shape.h"
 
 namespace diffops {
@@ -80,7 +81,21 @@ template <class Body>
 auto WithDeviceAndFloat(const Call& call, DType dtype, Body body) {
   return std::visit(
       [&](const auto& device) {
-        return dtype == DType::kFloat64 ? body(device, Type<double>()) : body(device, Type<float>());
+        return dtype == DType::kFloat64 ? body(device, Type<double>())
+                                        : body(device, Type<float>());
+      },
+      call.device);
+}
+
+// As WithDeviceAndFloat, for Float16 and BFloat16 too.
+template <class Body>
+auto WithDeviceAndAnyFloat(const Call& call, DType dtype, Body body) {
+  return std::visit(
+      [&](const auto& device) {
+        return dtype == DType::kFloat16    ? body(device, Type<Float16>())
+               : dtype == DType::kBFloat16 ? body(device, Type<BFloat16>())
+               : dtype == DType::kFloat64  ? body(device, Type<double>())
+                                           : body(device, Type<float>());
       },
       call.device);
 }

@@ -13,8 +13,8 @@ CpuTarget BestSupported() {
 #if defined(__x86_64__)
 #define HAS(feature) __builtin_cpu_supports(feature)
   if (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2")) {
-    const bool avx512 = HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") && HAS("avx512dq") &&
-                        HAS("avx512bw");
+    const bool avx512 =
+        HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw");
     return avx512 ? CpuTarget::kAvx512 : CpuTarget::kAvx2;
   }
 #undef HAS

@@ -9,7 +9,7 @@
 #define HWY_COMPILE_ALL_ATTAINABLE
 #define HWY_BASELINE_TARGETS HWY_SSE2
 #define HWY_DISABLED_TARGETS ~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2)
-#define DIFFOPS_DISPATCH(function)                                          \
+#define DIFFOPS_DISPATCH(function)                                                  \
   (::diffops::ChosenCpuTarget() == ::diffops::CpuTarget::kAvx512 ? N_AVX3::function \
    : ::diffops::ChosenCpuTarget() == ::diffops::CpuTarget::kAvx2 ? N_AVX2::function \
                                                                  : N_SSE2::function)

@@ -51,9 +51,7 @@ struct FixedPointSums {
 
   // No element may receive more than `max_terms` terms.
   FixedPointSums(T* peaks, unsigned long long* totals, int64_t max_terms)
-      : peaks(peaks), totals(totals), bits(62) {
-    for (; max_terms > 1; max_terms = CeilDiv(max_terms, 2)) --bits;
-  }
+      : peaks(peaks), totals(totals), bits(62 - CeilLog2(max_terms)) {}
 
   __device__ FixedPointSums From(int64_t index) const {
     FixedPointSums rest = *this;
@@ -68,7 +66,8 @@ struct FixedPointSums {
   }
 
   __device__ void Add(int64_t index, T value) const {
-    atomicAdd(InGlobal(totals + index), static_cast<unsigned long long>(llrint(scalbn(value, Exponent(index)))));
+    atomicAdd(InGlobal(totals + index),
+              static_cast<unsigned long long>(llrint(scalbn(value, Exponent(index)))));
   }
 };
 

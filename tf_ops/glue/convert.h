@@ -25,13 +25,20 @@ absl::Status Guard(Body body) {
 
 inline DType ToDType(tf::DataType type) {
   switch (type) {
-    case tf::DT_FLOAT: return DType::kFloat32;
-    case tf::DT_DOUBLE: return DType::kFloat64;
-    case tf::DT_HALF: return DType::kFloat16;
-    case tf::DT_BFLOAT16: return DType::kBFloat16;
-    case tf::DT_INT32: return DType::kInt32;
-    case tf::DT_INT64: return DType::kInt64;
-    default: Refuse("diffops has no kernels for ", tf::DataTypeString(type), ".");
+    case tf::DT_FLOAT:
+      return DType::kFloat32;
+    case tf::DT_DOUBLE:
+      return DType::kFloat64;
+    case tf::DT_HALF:
+      return DType::kFloat16;
+    case tf::DT_BFLOAT16:
+      return DType::kBFloat16;
+    case tf::DT_INT32:
+      return DType::kInt32;
+    case tf::DT_INT64:
+      return DType::kInt64;
+    default:
+      Refuse("diffops has no kernels for ", tf::DataTypeString(type), ".");
   }
 }
 

@@ -13,13 +13,20 @@ namespace ffi = xla::ffi;
 
 DType ToDType(ffi::DataType type) {
   switch (type) {
-    case ffi::F32: return DType::kFloat32;
-    case ffi::F64: return DType::kFloat64;
-    case ffi::F16: return DType::kFloat16;
-    case ffi::BF16: return DType::kBFloat16;
-    case ffi::S32: return DType::kInt32;
-    case ffi::S64: return DType::kInt64;
-    default: Refuse("diffops has no kernels for ", type, ".");
+    case ffi::F32:
+      return DType::kFloat32;
+    case ffi::F64:
+      return DType::kFloat64;
+    case ffi::F16:
+      return DType::kFloat16;
+    case ffi::BF16:
+      return DType::kBFloat16;
+    case ffi::S32:
+      return DType::kInt32;
+    case ffi::S64:
+      return DType::kInt64;
+    default:
+      Refuse("diffops has no kernels for ", type, ".");
   }
 }
 
@@ -36,7 +43,8 @@ ffi::Error Run(decltype(Call::device) device, ffi::RemainingArgs operands,
     call.inputs.push_back(View(*operands.get<ffi::AnyBuffer>(i)));
   }
   const size_t outputs = results.size() - 1;
-  for (size_t i = 0; i < outputs; ++i) call.outputs.push_back(View(**results.get<ffi::AnyBuffer>(i)));
+  for (size_t i = 0; i < outputs; ++i)
+    call.outputs.push_back(View(**results.get<ffi::AnyBuffer>(i)));
   call.SetScratch((*results.get<ffi::AnyBuffer>(outputs))->untyped_data());
   FindOp(op).Run(call);
   return ffi::Error::Success();

@@ -12,13 +12,16 @@ void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const FaceId*
   const int64_t pixels = sizes.pixels() * (shared ? 1 : sizes.batch);
   const int64_t grain = std::max<int64_t>((1 << 16) / (channels * terms + 1), 64);
   cpu.ParallelRanges(pixels, grain, [&](int64_t begin, int64_t end) {
-    if (shared) std::fill(grad_background + begin * channels, grad_background + end * channels, T(0));
+    if (shared)
+      std::fill(grad_background + begin * channels, grad_background + end * channels, T(0));
     for (int64_t term = 0; term < terms; ++term) {
       const FaceId* ids = face_ids + term * pixels;
       const T* grad = grad_pixels + term * pixels * channels;
       for (int64_t first = begin, last; first < end; first = last) {
         const bool covered = ids[first] >= 0;
-        last = std::find_if(ids + first, ids + end, [&](FaceId id) { return (id >= 0) != covered; }) - ids;
+        last =
+            std::find_if(ids + first, ids + end, [&](FaceId id) { return (id >= 0) != covered; }) -
+            ids;
         const T* __restrict from = grad + first * channels;
         T* __restrict to = grad_background + first * channels;
         const int64_t count = (last - first) * channels;

@@ -79,9 +79,9 @@ struct BinPlan {
     tiles = tiles_across * CeilDiv(sizes.height, kTileHeight);
     runs = std::min(CeilDiv(face_count, 4096), 32);
     run_length = runs ? CeilDiv(face_count, runs) : 0;
-    spare = tiles == 1 || !runs
-                ? 0
-                : run_length / 2 + std::min(sizes.pixels() / 64 / runs, int64_t{run_length} * tiles);
+    spare = tiles == 1 || !runs ? 0
+                                : run_length / 2 + std::min(sizes.pixels() / 64 / runs,
+                                                            int64_t{run_length} * tiles);
     images_per_pass = std::min<int64_t>((1 << 20) / (face_count + tiles) + 1, sizes.batch);
     heads = arena.Take<int32_t>(images_per_pass * runs * (tiles + 1));
     entries = arena.Take<Bins::Entry>(images_per_pass * runs * (run_length + spare));

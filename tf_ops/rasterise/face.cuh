@@ -47,7 +47,8 @@ struct TiledScene : Scene<T> {
         tiles_across(CeilDiv(scene.width, tile_width)),
         tiles_down(CeilDiv(scene.height, tile_height)),
         images(scene.batch),
-        tiles(scene.batch * CeilDiv(scene.width, tile_width) * CeilDiv(scene.height, tile_height)) {}
+        tiles(scene.batch * CeilDiv(scene.width, tile_width) * CeilDiv(scene.height, tile_height)) {
+  }
 
   __device__ __forceinline__ T X(int column) const { return columns.Centre(column); }
   __device__ __forceinline__ T Y(int row) const { return -rows.Centre(row); }

@@ -75,7 +75,8 @@ struct FaceLanes {
     if (uniform) {
       valid = kEveryLane<T>;
       corners = BroadcastCorners<Lanes<T>>(mesh, corner);
-      for (int i = 0; i < 3; ++i) hn::StoreU(hn::Set(IntTag<T>(), corner[i]), IntTag<T>(), index[i]);
+      for (int i = 0; i < 3; ++i)
+        hn::StoreU(hn::Set(IntTag<T>(), corner[i]), IntTag<T>(), index[i]);
       return;
     }
     // Whole vertices are copied and then transposed, which is faster than twelve gathers.

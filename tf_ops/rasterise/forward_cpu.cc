@@ -16,7 +16,8 @@ namespace {
 
 // Bins faces [begin, end), one in each lane. Returns whether any was skipped for its indices.
 template <class T>
-bool BinFaces(const Scene<T>& scene, const Mesh<T>& mesh, int begin, int end, Bins bins, int spare) {
+bool BinFaces(const Scene<T>& scene, const Mesh<T>& mesh, int begin, int end, Bins bins,
+              int spare) {
   constexpr int kCount = Lanes<T>::kCount;
   bins.Clear(spare);
   if (scene.vertex_count == 0) return true;
@@ -34,7 +35,8 @@ bool BinFaces(const Scene<T>& scene, const Mesh<T>& mesh, int begin, int end, Bi
     for (uint32_t todo = bounds.Filled().Bits() & lanes.valid; todo;) {
       const int i = 31 - __builtin_clz(todo);
       todo ^= 1u << i;
-      bins.Add(first + i, {int16_t(left[i]), int16_t(top[i]), int16_t(right[i]), int16_t(bottom[i])});
+      bins.Add(first + i,
+               {int16_t(left[i]), int16_t(top[i]), int16_t(right[i]), int16_t(bottom[i])});
     }
   }
   return skipped;
@@ -108,7 +110,8 @@ class Tile {
 
   // Fills `faces` with one row's, and with kNoFace for a vector beyond.
   DIFFOPS_INLINE void ReadRow(int y, int* faces) const {
-    const Id* from = ids_ + y / kBlockHeight * blocks_across_ * kCount + y % kBlockHeight * kBlockWidth;
+    const Id* from =
+        ids_ + y / kBlockHeight * blocks_across_ * kCount + y % kBlockHeight * kBlockWidth;
     for (int x = 0; x < blocks_across_; ++x) {
       std::copy_n(from + x * kCount, kBlockWidth, faces + x * kBlockWidth);
     }
@@ -244,17 +247,18 @@ bool RasteriseImages(const Cpu& cpu, const Scene<T>& scene, T* pixels, FaceId* f
   std::atomic<bool> skipped = false;
   for (int64_t first = 0; first < scene.batch; first += plan.images_per_pass) {
     const int64_t images = std::min(plan.images_per_pass, scene.batch - first);
-    cpu.ParallelRanges(images * plan.runs, 2048 / (plan.run_length + 1), [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) {
-        const int64_t slot = i / plan.runs;
-        const int run = i % plan.runs, begin = run * plan.run_length;
-        if (BinFaces(scene, scene.MeshOf(first + slot), begin,
-                     std::min(begin + plan.run_length, scene.face_count), plan.BinsOf(slot, run),
-                     plan.spare)) {
-          skipped.store(true, std::memory_order_relaxed);
-        }
-      }
-    });
+    cpu.ParallelRanges(images * plan.runs, 2048 / (plan.run_length + 1),
+                       [&](int64_t i, int64_t end) {
+                         for (; i < end; ++i) {
+                           const int64_t slot = i / plan.runs;
+                           const int run = i % plan.runs, begin = run * plan.run_length;
+                           if (BinFaces(scene, scene.MeshOf(first + slot), begin,
+                                        std::min(begin + plan.run_length, scene.face_count),
+                                        plan.BinsOf(slot, run), plan.spare)) {
+                             skipped.store(true, std::memory_order_relaxed);
+                           }
+                         }
+                       });
     const int64_t grain = 4096 / (scene.pixels() + scene.face_count);
     cpu.ParallelRanges(images * plan.tiles, grain, [&](int64_t i, int64_t end) {
       for (; i < end; ++i) {

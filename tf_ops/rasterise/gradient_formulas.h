@@ -112,13 +112,14 @@ struct Ray {
   DIFFOPS_INLINE V DepthAt(V t) const { return MulAdd(depth_slope, t, depth); }
 };
 
-constexpr double kJoin = 1e-3;        // Crossings this close, in pixels, are one boundary.
-constexpr double kFlat = 0x1p-22;     // Depths and depth slopes below this count as zero.
-constexpr double kGrazing = 0.05;     // Bounds the gradient where surfaces meet nearly in parallel.
+constexpr double kJoin = 1e-3;     // Crossings this close, in pixels, are one boundary.
+constexpr double kFlat = 0x1p-22;  // Depths and depth slopes below this count as zero.
+constexpr double kGrazing = 0.05;  // Bounds the gradient where surfaces meet nearly in parallel.
 
 // Whether two neighbouring pixels' faces continue one another, so that nothing jumps between them.
 template <class V>
-DIFFOPS_INLINE auto Welded(V reach_a, V reach_b, MaskOf<V> share_a_vertex, MaskOf<V> share_an_edge) {
+DIFFOPS_INLINE auto Welded(V reach_a, V reach_b, MaskOf<V> share_a_vertex,
+                           MaskOf<V> share_an_edge) {
   const V overlap = (reach_a + reach_b) - V(1);
   return (share_an_edge & (overlap <= V(kJoin))) | (share_a_vertex & (overlap < V(-kJoin)));
 }
@@ -129,8 +130,8 @@ DIFFOPS_INLINE auto ShareAPosition(const Corners<V>& a, const Corners<V>& b) {
   DIFFOPS_UNROLL
   for (int n = 0; n < 9; ++n) {
     const int i = n / 3, j = n % 3;
-    found = found |
-            ((a.x[i] == b.x[j]) & (a.y[i] == b.y[j]) & (a.z[i] == b.z[j]) & (a.w[i] == b.w[j]));
+    found =
+        found | ((a.x[i] == b.x[j]) & (a.y[i] == b.y[j]) & (a.z[i] == b.z[j]) & (a.w[i] == b.w[j]));
   }
   return found;
 }
@@ -189,8 +190,8 @@ DIFFOPS_INLINE BoundarySides<V> Classify(const Ray<V>& a, const Ray<V>& b, MaskO
 
 // The shade at the boundary. Where the face ends short of a shared one, it is continued linearly.
 template <class V>
-DIFFOPS_INLINE V ShadeAtBoundary(const Surface<V>& s, const Ray<V>& ray, const Boundary<V>& boundary,
-                                 const V (&shade)[3]) {
+DIFFOPS_INLINE V ShadeAtBoundary(const Surface<V>& s, const Ray<V>& ray,
+                                 const Boundary<V>& boundary, const V (&shade)[3]) {
   const V t = Min(boundary.t, ray.reach);
   V beta[3];
   DIFFOPS_UNROLL
@@ -203,14 +204,16 @@ DIFFOPS_INLINE V ShadeAtBoundary(const Surface<V>& s, const Ray<V>& ray, const B
 // Adds the visibility term to one side of a boundary that it owns or shares. `jump` is its shade
 // there less the other side's; (other_x, other_y) is the other face's depth slope.
 template <class V>
-DIFFOPS_INLINE void PushBoundary(const Surface<V>& s, const Ray<V>& ray, const Boundary<V>& boundary,
-                                 V jump, V other_x, V other_y, CornerGradients<V>& gradients) {
+DIFFOPS_INLINE void PushBoundary(const Surface<V>& s, const Ray<V>& ray,
+                                 const Boundary<V>& boundary, V jump, V other_x, V other_y,
+                                 CornerGradients<V>& gradients) {
   const auto length = [](V x, V y) { return Sqrt(MulAdd(x, x, y * y)); };
   const V along = Select(boundary.owned, jump, V(0.5f) * jump);
   V kx = along * ray.dx, ky = along * ray.dy, kz(0);
   if (Any(boundary.owned & ray.depth_clips)) {
     const V inverse = Reciprocal(Max(length(s.depth_x, s.depth_y), V(kFlat)));
-    kz = Select(boundary.owned & ray.depth_clips, -jump * (ray.depth_slope * inverse) * inverse, kz);
+    kz =
+        Select(boundary.owned & ray.depth_clips, -jump * (ray.depth_slope * inverse) * inverse, kz);
   }
   if (Any(boundary.intersection)) {
     const V gap_x = other_x - s.depth_x, gap_y = other_y - s.depth_y;

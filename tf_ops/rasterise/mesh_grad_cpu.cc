@@ -128,7 +128,8 @@ class ImageGradient {
     int64_t c = 0;
     if (!kChannels && channels() >= kCount) {
       V sums(0);
-      for (; c + kCount <= channels(); c += kCount) sums = MulAdd(V::Load(a + c), V::Load(b + c), sums);
+      for (; c + kCount <= channels(); c += kCount)
+        sums = MulAdd(V::Load(a + c), V::Load(b + c), sums);
       sum = sums.Sum();
     }
     for (; c < channels(); ++c) sum += a[c] * b[c];
@@ -177,7 +178,8 @@ class ImageGradient {
     V shade[3];
     Shades(
         faces,
-        [&](int lane, const T* color) HWY_ATTR { return DotChannels(grad + lane * channels(), color); },
+        [&](int lane, const T* color)
+            HWY_ATTR { return DotChannels(grad + lane * channels(), color); },
         shade);
     AddToVertices(faces, InteriorGradient(surface, shade), faces.valid);
     T weight[3][kCount];
@@ -208,7 +210,8 @@ class ImageGradient {
     }
     const CornerGradients<V> gradients = InteriorGradient(surface, shade);
     for (int i = 0; i < 3; ++i) {
-      for (const int k : {0, 1, 3}) vertex_sums_[faces.Row(i, 0, 4) + k] += gradients.of[i][k].Sum();
+      for (const int k : {0, 1, 3})
+        vertex_sums_[faces.Row(i, 0, 4) + k] += gradients.of[i][k].Sum();
     }
   }
 
@@ -231,7 +234,8 @@ class ImageGradient {
       two |= one & equal;
       one |= equal;
     }
-    const Mask<T> welded = Welded(a.ray.reach, b.ray.reach, Mask<T>::FromBits(one), Mask<T>::FromBits(two));
+    const Mask<T> welded =
+        Welded(a.ray.reach, b.ray.reach, Mask<T>::FromBits(one), Mask<T>::FromBits(two));
     ForEachBit(a.faces.valid & ~welded.Bits(), [&](int i) HWY_ATTR {
       AddBoundary(pairs.x[i], pairs.y[i], pairs.dx[i], pairs.dy[i], pairs.a[i], pairs.b[i]);
     });
@@ -248,9 +252,9 @@ class ImageGradient {
       at_a[i] = Offset(pairs.x[i], pairs.y[i]);
       at_b[i] = Offset(pairs.x[i] + pairs.dx[i], pairs.y[i] + pairs.dy[i]);
     }
-    BoundarySides<V> sides = Classify(a.ray, b.ray, Mask<T>::FromBits(a_is_earlier), [&]() HWY_ATTR {
-      return ShareAPosition(a.faces.corners, b.faces.corners);
-    });
+    BoundarySides<V> sides =
+        Classify(a.ray, b.ray, Mask<T>::FromBits(a_is_earlier),
+                 [&]() HWY_ATTR { return ShareAPosition(a.faces.corners, b.faces.corners); });
     sides.a = {Select(both, sides.a.t, a.ray.reach), sides.a.owned | (!both), sides.a.shared & both,
                sides.a.intersection & both};
 
@@ -265,8 +269,9 @@ class ImageGradient {
       behind[i] = T(0.5) * (DotChannels(grad_ + at_a[i], background_ + at_a[i]) +
                             DotChannels(grad_ + at_b[i], background_ + at_b[i]));
     });
-    const V jump = ShadeAtBoundary(a.surface, a.ray, sides.a, shade_a) -
-                   Select(both, ShadeAtBoundary(b.surface, b.ray, sides.b, shade_b), V::Load(behind));
+    const V jump =
+        ShadeAtBoundary(a.surface, a.ray, sides.a, shade_a) -
+        Select(both, ShadeAtBoundary(b.surface, b.ray, sides.b, shade_b), V::Load(behind));
     PushSide(a, b, sides.a, jump);
     PushSide(b, a, sides.b, -jump);
   }

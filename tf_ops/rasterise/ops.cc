@@ -147,14 +147,19 @@ void RunDirt(const Call& call) {
 template <class T>
 MeshGradients<T> GradientsOf(const Call& call, const T* grad_pixels) {
   const Tensor &vertices = call.outputs[0], &colors = call.outputs[1];
-  return {call.inputs[kFaceIds].as<FaceId>(), grad_pixels, vertices.as<T>(), colors.as<T>(),
-          vertices.shape.elements(), colors.shape.elements()};
+  return {call.inputs[kFaceIds].as<FaceId>(),
+          grad_pixels,
+          vertices.as<T>(),
+          colors.as<T>(),
+          vertices.shape.elements(),
+          colors.shape.elements()};
 }
 
 int64_t MeshGradScratchBytes(const Call& call) {
-  return WithScene(call, call.inputs[kGradPixels], [&](const auto& device, const auto& scene, auto* grad) {
-    return MeshGradScratch(device, scene, GradientsOf(call, grad));
-  });
+  return WithScene(call, call.inputs[kGradPixels],
+                   [&](const auto& device, const auto& scene, auto* grad) {
+                     return MeshGradScratch(device, scene, GradientsOf(call, grad));
+                   });
 }
 
 void RunMeshGrad(const Call& call) {

@@ -18,7 +18,8 @@ template <class T>
 class PartialSums {
  public:
   // The batch must not be empty.
-  PartialSums(const Scene<T>& scene, const MeshGradients<T>& io, Arena& arena) : batch_(scene.batch) {
+  PartialSums(const Scene<T>& scene, const MeshGradients<T>& io, Arena& arena)
+      : batch_(scene.batch) {
     constexpr int64_t kEnoughTasks = 32, kSmallestTask = 4096;
     const int64_t vertices = std::max(scene.vertex_count, 1);
     const int64_t work = scene.batch * scene.pixels();
@@ -26,7 +27,8 @@ class PartialSums {
 
     // Copies must cost little beside the pixels' work, and fit the promised memory.
     const int64_t copy_bytes = vertices * (4 + scene.channels) * sizeof(T);
-    const int64_t allowed = 16 * scene.pixels() + (64 + 24 * (4 + scene.channels)) * int64_t{scene.face_count};
+    const int64_t allowed =
+        16 * scene.pixels() + (64 + 24 * (4 + scene.channels)) * int64_t{scene.face_count};
     const int64_t copies = std::min(std::max<int64_t>(work / (2 * vertices), 4),
                                     std::min(batch_, kEnoughTasks) * allowed / copy_bytes + 1);
     const int64_t tasks = std::clamp<int64_t>(work / kSmallestTask, 1, kEnoughTasks);
@@ -35,7 +37,8 @@ class PartialSums {
     parts_ = std::clamp<int64_t>(std::min(tasks, copies) / batch_, 1,
                                  std::max(CeilDiv(scene.height, kBandHeight), 1));
     vertices_ = Output(io.vertices, int64_t{4} * scene.vertex_count, scene.vertices.stride, arena);
-    colors_ = Output(io.colors, int64_t{scene.channels} * scene.vertex_count, scene.colors.stride, arena);
+    colors_ =
+        Output(io.colors, int64_t{scene.channels} * scene.vertex_count, scene.colors.stride, arena);
   }
 
   int parts() const { return parts_; }
@@ -82,7 +85,8 @@ class PartialSums {
   Sums Output(T* output, int64_t size, int64_t stride, Arena& arena) const {
     const bool shared = stride == 0;
     const int64_t copies = shared ? groups_ * parts_ : parts_;
-    return {output, arena.Take<T>((shared ? 1 : batch_) * (copies - 1) * size), size, copies, shared};
+    return {output, arena.Take<T>((shared ? 1 : batch_) * (copies - 1) * size), size, copies,
+            shared};
   }
 
   int64_t batch_, images_per_group_, groups_;

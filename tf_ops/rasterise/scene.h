@@ -89,18 +89,18 @@ struct MeshGradients {
 };
 
 // Each is defined for float and double.
-#define DIFFOPS_DECLARE_KERNELS(Device)                                                      \
-  template <class T>                                                                         \
-  int64_t RasteriseScratch(const Device&, const Scene<T>&);                                  \
-  template <class T>                                                                         \
-  void Rasterise(const Device&, const Scene<T>&, T* pixels, FaceId* face_ids);               \
-  template <class T>                                                                         \
-  int64_t MeshGradScratch(const Device&, const Scene<T>&, const MeshGradients<T>&);          \
-  template <class T>                                                                         \
-  void MeshGrad(const Device&, const Scene<T>&, const MeshGradients<T>&);                    \
-  /* With `shared`, sums over the batch into one image. */                                   \
-  template <class T>                                                                         \
-  void BackgroundGrad(const Device&, ImageSizes, bool shared, const FaceId* face_ids,        \
+#define DIFFOPS_DECLARE_KERNELS(Device)                                               \
+  template <class T>                                                                  \
+  int64_t RasteriseScratch(const Device&, const Scene<T>&);                           \
+  template <class T>                                                                  \
+  void Rasterise(const Device&, const Scene<T>&, T* pixels, FaceId* face_ids);        \
+  template <class T>                                                                  \
+  int64_t MeshGradScratch(const Device&, const Scene<T>&, const MeshGradients<T>&);   \
+  template <class T>                                                                  \
+  void MeshGrad(const Device&, const Scene<T>&, const MeshGradients<T>&);             \
+  /* With `shared`, sums over the batch into one image. */                            \
+  template <class T>                                                                  \
+  void BackgroundGrad(const Device&, ImageSizes, bool shared, const FaceId* face_ids, \
                       const T* grad_pixels, T* grad_background);
 DIFFOPS_DECLARE_KERNELS(Cpu)
 DIFFOPS_DECLARE_KERNELS(Gpu)

@@ -1,5 +1,7 @@
 """Keras layers."""
 
+from diffops.layers.dcnv4 import DCNv4
+from diffops.layers.deformable_attention import DeformableAttention
 from diffops.layers.rasterise import Rasterise
 
-__all__ = ["Rasterise"]
+__all__ = ["DCNv4", "DeformableAttention", "Rasterise"]

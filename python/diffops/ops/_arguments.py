@@ -1,19 +1,24 @@
 """Turns what users pass into tensors of the types that the kernels take."""
 
-from collections.abc import Mapping, Sequence
+import numbers
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 TensorLike = Any  # A tensor, a variable, a NumPy array or nested lists.
+FLOATS = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
 
 
 def _has_own_type(value: TensorLike) -> bool:
     return hasattr(value, "dtype") and not isinstance(value, np.ndarray | np.generic)
 
 
-def _refuse_type(name: str, allowed: Sequence[tf.DType], got: tf.DType, why: str = "") -> ValueError:
+def _refuse_type(
+    name: str, allowed: Sequence[tf.DType], got: tf.DType, why: str = ""
+) -> ValueError:
     names = " or ".join(dtype.name for dtype in allowed)
     return ValueError(f"`{name}` must be {names}{why}, got {got.name}.")
 
@@ -46,6 +51,37 @@ def to_floats(arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType]) 
     ]
 
 
+def to_coordinates(name: str, value: TensorLike, beside: tf.DType) -> tf.Tensor:
+    """Converts to the type `beside`, or to float32 if that is half precision.
+
+    Tensors, variables and arrays that already have the type `beside` keep it.
+    """
+    allowed = [tf.float32, beside] if beside.size == 2 else [beside]
+    return to_floats({name: value}, allowed)[0]
+
+
+def to_count(name: str, value: int) -> int:
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise ValueError(f"`{name}` must be an integer of at least 1, got {value!r}.")
+    return int(value)
+
+
+def to_pair(name: str, value: int | Sequence[int], least: int = 1) -> tuple[int, int]:
+    """Converts one size, or one for rows and one for columns, to the latter."""
+    try:
+        rows, columns = map(operator.index, [value] * 2 if np.ndim(value) == 0 else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(f"`{name}` must be an integer or a pair of them, got {value!r}.") from None
+    if min(rows, columns) < least:
+        raise ValueError(f"`{name}` must be at least {least}, got {value!r}.")
+    return rows, columns
+
+
+def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, got {value!r}.")
+
+
 def _follow(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     if isinstance(value, np.ndarray):
         value = value.astype(dtype.as_numpy_dtype, copy=False)
@@ -66,10 +102,22 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
     return tensor
 
 
-def visible_value(value: TensorLike) -> np.ndarray | None:
-    """Returns the contents, unless they are known only when a graph runs."""
-    if isinstance(value, np.ndarray):
-        return value
-    if isinstance(value, tf.Tensor):
-        return tf.get_static_value(value) if tf.is_symbolic_tensor(value) else value.numpy()
-    return None
+def check_visible(
+    given: TensorLike, tensor: tf.Tensor, size: int | None, check: Callable[[np.ndarray, int], None]
+) -> None:
+    """Calls `check(contents, size)`, unless either is known only when a graph runs.
+
+    This refuses the bad values that the GPU and XLA kernels can only skip. `tensor` is `given`
+    after conversion.
+    """
+    source = given if isinstance(given, np.ndarray | tf.Tensor) else tensor
+    # A tensor never changes, so one that has passed is not read back from the GPU again.
+    if size is None or getattr(source, "_diffops_passed", None) == (check, size):
+        return
+    if isinstance(source, np.ndarray):
+        check(source, size)
+        return
+    contents = tf.get_static_value(source) if tf.is_symbolic_tensor(source) else source.numpy()
+    if contents is not None:
+        check(contents, size)
+        source._diffops_passed = check, size

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops._library import kernels
-from diffops.ops._arguments import TensorLike, to_floats, to_indices, visible_value
+from diffops.ops._arguments import TensorLike, check_visible, to_floats, to_indices
 
 
 def rasterise(
@@ -47,30 +47,20 @@ def rasterise(
         (tf.float32, tf.float64),
     )
     indices = to_indices("faces", faces)
-    _check_indices(faces if isinstance(faces, np.ndarray | tf.Tensor) else indices, vertices)
+    vertex_count = vertices.shape[-2] if vertices.shape.rank in (2, 3) else None
+    check_visible(faces, indices, vertex_count, _check_indices)
     return kernels.diffops_rasterise(background, vertices, vertex_colors, indices, name=name).pixels
 
 
-def _check_indices(faces: np.ndarray | tf.Tensor, vertices: tf.Tensor) -> None:
-    """Refuses an index past the last vertex. On the GPU and under XLA the kernels cannot."""
-    count = vertices.shape[-2] if vertices.shape.rank in (2, 3) else None
-    if count is None:
+def _check_indices(faces: np.ndarray, count: int) -> None:
+    if faces.shape[-1:] != (3,) or faces.size == 0 or faces.max() < count:
         return
-    # A tensor never changes, so one that has passed is not read back from the GPU again.
-    if getattr(faces, "_diffops_valid_for", None) == count:
-        return
-    values = visible_value(faces)
-    if values is None or values.shape[-1:] != (3,) or values.size == 0:
-        return
-    if values.max() >= count:
-        drawn = values[(values >= 0).all(-1)]
-        if drawn.size and drawn.max() >= count:
-            raise ValueError(
-                f"`faces` must hold indices below the number of vertices, {count}, got "
-                f"{drawn.max()}. Indices count from 0."
-            )
-    if isinstance(faces, tf.Tensor):
-        faces._diffops_valid_for = count
+    drawn = faces[(faces >= 0).all(-1)]
+    if drawn.size and drawn.max() >= count:
+        raise ValueError(
+            f"`faces` must hold indices below the number of vertices, {count}, got {drawn.max()}. "
+            "Indices count from 0."
+        )
 
 
 def _gradients(op: tf.Operation, face_ids: tf.Tensor, grad: tf.Tensor) -> list[tf.Tensor | None]:

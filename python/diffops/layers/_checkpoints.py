@@ -1,0 +1,68 @@
+"""Loads weights from PyTorch checkpoints."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+
+class Slot(NamedTuple):
+    """A weight, its shape in a checkpoint, and the conversion from that layout."""
+
+    variable: keras.Variable
+    shape: tuple[int, ...]
+    convert: Callable[[np.ndarray], np.ndarray]
+
+
+def linear_slots(name: str, dense: keras.layers.Dense, rows: int | None = None) -> dict[str, Slot]:
+    """The slots of a `torch.nn.Linear`. Its `rows` may end in padding that `dense` lacks."""
+    inputs, units = dense.kernel.shape
+    rows = units if rows is None else rows
+    slots = {f"{name}.weight": Slot(dense.kernel, (rows, inputs), lambda array: array[:units].T)}
+    if dense.use_bias:
+        slots[f"{name}.bias"] = Slot(dense.bias, (rows,), lambda array: array[:units])
+    return slots
+
+
+def _to_array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # A PyTorch tensor, perhaps on a GPU or in bfloat16.
+        value = value.detach().cpu().double()
+    return np.asarray(value)
+
+
+def load(
+    layer: keras.layers.Layer,
+    slots_of: Callable[[], Mapping[str, Slot]],
+    state: Mapping[str, Any],
+    prefix: str,
+    modules: tuple[str, ...],
+) -> None:
+    """Assigns all of a layer's weights, or none if any is missing or misshapen.
+
+    `modules` names what such a layer can have. A weight of one of them that this layer lacks means
+    that its options are not the checkpoint's, and its results would silently differ.
+    """
+    if not layer.built:
+        raise ValueError(
+            f"Layer {layer.name} must be built, by calling it, before it loads weights."
+        )
+    if prefix and not prefix.endswith("."):
+        prefix += "."
+    slots = {prefix + name: slot for name, slot in slots_of().items()}
+    arrays = {name: _to_array(state[name]) for name in slots if name in state}
+    problems = [f"`{name}` is missing" for name in slots if name not in arrays]
+    problems += [
+        f"`{name}` must have shape {list(slots[name].shape)}, got {list(array.shape)}"
+        for name, array in arrays.items()
+        if array.shape != slots[name].shape
+    ]
+    problems += [
+        f"`{name}` has no place among the layer's weights"
+        for name in state
+        if name not in slots and name.startswith(tuple(prefix + module for module in modules))
+    ]
+    if problems:
+        raise ValueError(f"Layer {layer.name} cannot load these weights: {'; '.join(problems)}.")
+    for name, slot in slots.items():
+        slot.variable.assign(slot.convert(arrays[name]).astype(slot.variable.dtype))

@@ -1,0 +1,230 @@
+// Finds the nearest face at each pixel on the GPU. A face is drawn by one thread if it is small,
+// and by a warp if it is medium, both into a depth buffer. Large faces are drawn in registers, by
+// the threads that go on to shade.
+#pragma once
+
+#include "tf_ops/rasterise/face.cuh"
+
+namespace diffops::cuda {
+
+constexpr int kSmallArea = 64;  // Of a bounding box, in pixels.
+constexpr int kFaceThreads = 128;
+// A shading warp takes a strip of 32 by kStripHeight pixels.
+constexpr int kStripHeight = 4, kShadeWarps = 4;
+
+// The depth buffer lives in the face ids, which start as all ones, and holds one key a pixel.
+// In float32 a key is the depth's ordered bits above the face, so the least key wins. In float64
+// there is no room for the depth: the key is the face, and its depth is computed again.
+using Key = unsigned long long;
+
+template <class T>
+struct Fragment {
+  T depth;
+  int face;
+
+  __device__ __forceinline__ bool Beats(const Fragment& other) const {
+    return depth < other.depth || (depth == other.depth && face < other.face);
+  }
+};
+
+template <class T>
+__device__ __forceinline__ Fragment<T> Decode(Key key, const Mesh<T>& mesh, T X, T Y) {
+  const int face = static_cast<int>(key);
+  if (face == kNoFace) return {2, kNoFace};
+  if constexpr (std::is_same_v<T, float>) {
+    const int bits = key >> 32;
+    return {__int_as_float(bits ^ (~bits >> 31 | INT32_MIN)), face};
+  } else {
+    const Corners<T> c = LoadFace(mesh, face);
+    const Edges<T> edges(c, X, Y);
+    return {DepthPlane<T>(c).At(edges.e, Reciprocal(Dot(edges.e, c.w))), face};
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void Offer(Key* key, Fragment<T> fragment, const Mesh<T>& mesh, T X,
+                                      T Y) {
+  if constexpr (std::is_same_v<T, float>) {
+    const int bits = __float_as_int(fragment.depth);
+    const unsigned ordered = bits ^ (bits >> 31 | INT32_MIN);
+    atomicMin(key, Key{ordered} << 32 | static_cast<unsigned>(fragment.face));
+  } else {
+    for (Key expected = ~Key{0}, seen;
+         (seen = atomicCAS(key, expected, fragment.face)) != expected &&
+         fragment.Beats(Decode(seen, mesh, X, Y));) {
+      expected = seen;
+    }
+  }
+}
+
+struct alignas(8) Box {
+  short left, top, right, bottom;
+};
+
+struct alignas(16) Listed {
+  Box box;
+  int face, image;
+};
+
+struct Lists {
+  // With few faces to many pixels every face counts as large, and no depth buffer is needed.
+  bool all_large;
+  int large_area;
+  unsigned long long* counts;  // Of each image's large faces, then of all medium faces.
+  Listed *large, *medium;      // [batch, face_count]
+
+  Lists(const ImageSizes& sizes, int face_count, Arena& arena)
+      : all_large(face_count <= std::min<int64_t>(sizes.pixels() / 1024, 1024)),
+        // Every strip tests every large face's box, so "large" grows with the image.
+        large_area(std::max<int64_t>(sizes.pixels() / 256, 4096)),
+        counts(arena.Take<unsigned long long>(sizes.batch + 1)),
+        large(arena.Take<Listed>(sizes.batch * face_count)),
+        medium(arena.Take<Listed>(all_large ? 0 : sizes.batch * face_count)) {}
+};
+
+template <class T>
+__device__ __forceinline__ void DrawSmallFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
+                                              const Corners<T>& corners, Listed face, Key* keys) {
+  const DepthPlane<T> plane(corners);
+  keys += face.image * scene.pixels();
+  for (int y = face.box.top; y <= face.box.bottom; ++y) {
+    const T Y = scene.Y(y);
+#pragma unroll 1
+    for (int x = face.box.left; x <= face.box.right; ++x) {
+      const T X = scene.X(x);
+      if (T depth; CoversCentre(corners, plane, X, Y, depth)) {
+        Offer<T>(keys + (y * scene.width + x), {depth, face.face}, mesh, X, Y);
+      }
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kFaceThreads)
+    SortFacesKernel(TiledScene<T> scene, Divisor blocks_per_image, Lists lists, Key* keys) {
+  int image = blockIdx.x, index[3];
+  const int face = blocks_per_image.Split(image) * kFaceThreads + threadIdx.x;
+  const Mesh<T> mesh = scene.MeshOf(image);
+  if (face >= scene.face_count || !mesh.Indices(face, index)) return;
+  const Corners<T> corners = LoadCorners(mesh, index);
+  const Bounds<T> bounds = BoundsOf<T>(corners, scene.height, scene.width);
+  if (!bounds.Filled()) return;
+  const Box box = {short(bounds.left), short(bounds.top), short(bounds.right),
+                   short(bounds.bottom)};
+  const Listed listed = {box, face, image};
+  const int area = (box.right - box.left + 1) * (box.bottom - box.top + 1);
+  if (lists.all_large || area > lists.large_area) {
+    lists.large[int64_t{image} * scene.face_count + atomicAdd(lists.counts + image, 1)] = listed;
+  } else if (area > kSmallArea) {
+    lists.medium[atomicAdd(lists.counts + scene.batch, 1)] = listed;
+  } else {
+    DrawSmallFace(scene, mesh, corners, listed, keys);
+  }
+}
+
+// Lanes first test one block of 4 by 4 pixels each, then half-warps draw the blocks that remain.
+template <class T>
+__device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
+                                               Listed face, Key* keys) {
+  constexpr int kSide = 4;
+  __shared__ int kept_by_warp[kFaceThreads / kWarp][kWarp];
+  int* kept = kept_by_warp[threadIdx.x / kWarp];
+  const int lane = threadIdx.x % kWarp;
+  const Corners<T> corners = LoadFace(mesh, face.face);
+  const DepthPlane<T> plane(corners);
+  // A block's rows are whole sectors of the depth buffer.
+  const int left = face.box.left & -kSide, top = face.box.top;
+  const int across = unsigned(face.box.right - left) / kSide + 1;
+  const int blocks = across * (unsigned(face.box.bottom - top) / kSide + 1);
+  const T half_x = (kSide - 1) * scene.columns.inverse, half_y = (kSide - 1) * scene.rows.inverse;
+  keys += face.image * scene.pixels();
+  for (int first = 0; first < blocks; first += kWarp) {
+    const int block = first + lane, row = (block + 0.5f) * Reciprocal(float(across));
+    const int x0 = left + (block - row * across) * kSide, y0 = top + row * kSide;
+    const bool keep = block < blocks &&
+                      MayCover(corners, scene.X(x0) + half_x, scene.Y(y0) - half_y, half_x, half_y);
+    const unsigned lanes = __ballot_sync(kAllLanes, keep);
+    if (keep) kept[__popc(lanes & ((1u << lane) - 1))] = y0 << 16 | x0;
+    __syncwarp();
+    for (int i = lane / (kSide * kSide); i < __popc(lanes); i += 2) {
+      const int at = kept[i] + (lane / kSide % kSide << 16 | lane % kSide), x = at & 0xffff,
+                y = at >> 16;
+      const T X = scene.X(x), Y = scene.Y(y);
+      if (T depth;
+          CoversCentre(corners, plane, X, Y, depth) && x < scene.width && y < scene.height) {
+        Offer<T>(keys + (y * scene.width + x), {depth, face.face}, mesh, X, Y);
+      }
+    }
+    __syncwarp();
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kFaceThreads)
+    DrawMediumFacesKernel(TiledScene<T> scene, Lists lists, Key* keys) {
+  const int64_t count = lists.counts[scene.batch];
+  for (int64_t i = ThreadIndex() / kWarp; i < count; i += gridDim.x * (kFaceThreads / kWarp)) {
+    const Listed listed = lists.medium[i];
+    const Mesh<T> mesh = scene.MeshOf(listed.image);
+    DrawMediumFace(scene, mesh, listed, keys);
+  }
+}
+
+// The pixels of one shading thread: a column of its warp's strip.
+template <class T>
+struct Column {
+  T X, Y[kStripHeight];
+  Fragment<T> nearest[kStripHeight];
+};
+
+// Threads first test one large face each against the block's tile, then all draw those that remain.
+template <class T>
+__device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const Mesh<T>& mesh,
+                                               const Listed* large, int count, int left, int top,
+                                               Column<T>& column) {
+  constexpr int kThreads = kWarp * kShadeWarps, kHeight = kStripHeight * kShadeWarps;
+  struct alignas(16) Candidate {
+    Corners<T> corners;
+    DepthPlane<T> plane;
+  };
+  __shared__ Candidate candidates[kThreads];
+  __shared__ int faces[kThreads];
+  __shared__ unsigned kept[kShadeWarps];
+  for (int first = 0; first < count; first += kThreads) {
+    if (first) __syncthreads();
+    bool keep = false;
+    if (first + threadIdx.x < count) {
+      const Listed listed = large[first + threadIdx.x];
+      const Box box = listed.box;
+      if (box.left < left + kWarp && box.right >= left && box.top < top + kHeight &&
+          box.bottom >= top) {
+        const T half_x = (kWarp - 1) * scene.columns.inverse,
+                half_y = (kHeight - 1) * scene.rows.inverse;
+        const Corners<T> corners = LoadFace(mesh, listed.face);
+        keep = MayCover(corners, scene.X(left) + half_x, scene.Y(top) - half_y, half_x, half_y);
+        candidates[threadIdx.x] = {corners, DepthPlane<T>(corners)};
+        faces[threadIdx.x] = listed.face;
+      }
+    }
+    const unsigned lanes = __ballot_sync(kAllLanes, keep);
+    if (threadIdx.x % kWarp == 0) kept[threadIdx.x / kWarp] = lanes;
+    __syncthreads();
+#pragma unroll 1
+    for (int warp = 0; warp < kShadeWarps; ++warp) {
+      for (unsigned todo = kept[warp]; todo; todo &= todo - 1) {
+        const int i = warp * kWarp + __ffs(todo) - 1;
+        const Candidate face = candidates[i];
+        Fragment<T> fragment = {0, faces[i]};
+#pragma unroll
+        for (int row = 0; row < kStripHeight; ++row) {
+          if (CoversCentre(face.corners, face.plane, column.X, column.Y[row], fragment.depth) &&
+              fragment.Beats(column.nearest[row])) {
+            column.nearest[row] = fragment;
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace diffops::cuda

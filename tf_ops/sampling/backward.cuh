@@ -1,0 +1,28 @@
+// The parts of the backward pass on the GPU. Each is defined for every floating-point type.
+#pragma once
+
+#include "tf_ops/sampling/sampling.h"
+
+namespace diffops::cuda {
+
+// The gradients to positions and weights.
+template <class T>
+void PointGrad(const Gpu&, const Sampling&, SamplingInputs<T>, SamplingGradients<T>);
+
+// The gradient to the value has two algorithms. Given `peaks`, each slice's largest output gradient
+// and largest weight, they add in fixed point, and so repeat bit for bit.
+
+// For few queries. Returns false, having done nothing, if there are too many.
+template <class T>
+bool ValueGradByPixels(const Gpu&, const Sampling&, SamplingInputs<T>, SamplingGradients<T>,
+                       const Wide<T>* peaks);
+
+template <class T>
+void ValueGradByQueries(const Gpu&, const Sampling&, SamplingInputs<T>, SamplingGradients<T>,
+                        const Wide<T>* peaks, Arena scratch);
+
+// Takes from `scratch` what ValueGradByQueries will.
+template <class T>
+void ReserveForValueGrad(const Sampling&, bool deterministic, Arena& scratch);
+
+}  // namespace diffops::cuda
