@@ -61,6 +61,7 @@ def main() -> None:
     if not args.kernels_only:
         import tensorflow as tf
 
+        tf.get_logger().setLevel("ERROR")  # It mistakes the rows' many functions for retracing.
         if not on_gpu:
             tf.config.set_visible_devices([], "GPU")
         elif not tf.config.list_physical_devices("GPU"):

@@ -28,7 +28,7 @@ def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> tuple[
 
 def milliseconds(timed: Mapping[Any, Step], on_gpu: bool) -> dict[Any, float]:
     """The median time of each step. They take turns, so that noise falls on all alike."""
-    rounds, calls = (5, 20) if on_gpu else (7, 1)
+    rounds, calls = (3, 10) if on_gpu else (7, 1)
     times: dict[Any, list[float]] = {name: [] for name in timed}
     for _ in range(rounds + 1):
         for name, step in timed.items():

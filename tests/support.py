@@ -99,7 +99,8 @@ _RELOAD = """
 import diffops, keras, numpy as np, tensorflow as tf
 expected, *inputs = np.load("data.npz").values()
 tf.config.experimental.enable_tensor_float_32_execution(False)
-for model in keras.models.load_model("model.keras"), tf.saved_model.load("exported").serve:
+exported = tf.saved_model.load("exported")
+for model in keras.models.load_model("model.keras"), exported.serve:
     np.testing.assert_allclose(model(inputs), expected, atol=1e-5)
 """
 

@@ -32,7 +32,7 @@ def test_fit_mesh_turns_a_sphere_into_spot(device, tmp_path):
 def test_fit_mesh_takes_a_colourless_mesh_of_any_size_and_place(tmp_path):
     box = trimesh.creation.box([30, 20, 10]).apply_translation([100, 0, 0])
     box.export(tmp_path / "box.stl")
-    result = run_example("fit_mesh.py", "cpu", tmp_path, "box.stl", "--steps=200", "--size=64")
+    result = run_example("fit_mesh.py", "cpu", tmp_path, "box.stl", "--steps=500", "--size=128")
     assert figure(result, "IoU") >= 0.9
     fitted = trimesh.load_mesh(tmp_path / "out/fit_mesh.ply")
     np.testing.assert_allclose(fitted.bounds, box.bounds, atol=2)

@@ -9,10 +9,10 @@
 
 namespace diffops::cuda {
 
-constexpr int kGatherThreads = 256, kTapsAtOnce = 2;
+constexpr int kGatherThreads = 384, kTapsAtOnce = 2;
 // Leaves a thread the registers to have two taps' loads in flight.
 template <class T>
-constexpr int kGatherBlocks = sizeof(T) == 8 ? 1 : 3;
+constexpr int kGatherBlocks = sizeof(T) == 8 ? 1 : 2;
 
 struct GatherPlan {
   int lanes, log_lanes, queries_per_block;
@@ -28,8 +28,8 @@ struct GatherPlan {
     const int64_t slice_sets = s.slices() >> log_heads;
     const int query_lanes = lanes << log_heads;
     // Runs are as long as they can be while every multiprocessor still has several.
-    const int64_t wanted = 32 * DeviceAttribute(cudaDevAttrMultiProcessorCount);
-    const int longest = std::clamp<int64_t>(slice_sets * s.queries / wanted, 32, 128);
+    const int64_t wanted = 16 * DeviceAttribute(cudaDevAttrMultiProcessorCount);
+    const int longest = std::clamp<int64_t>(slice_sets * s.queries / wanted, 32, 384);
     const int threads =
         std::min(kGatherThreads, CeilDiv(std::min(longest, s.queries) * query_lanes, 64) * 64);
     const int step = threads / query_lanes;
