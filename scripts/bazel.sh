@@ -53,5 +53,5 @@ if [[ -x $conda_bazel/bin/bazel-real ]]; then
 fi
 
 # The disk cache serves builds in other folders, as pip makes.
-[[ ${1:-} == build ]] && set -- build --disk_cache="$cache/actions" "${@:2}"
+[[ ${1:-} == build || ${1:-} == test ]] && set -- "$1" --disk_cache="$cache/actions" "${@:2}"
 exec "$bazel" "${startup[@]}" "$@"

@@ -298,6 +298,16 @@ def test_bad_options_are_refused(eager, rng, options, message):
         results(eager, *problem(rng, points=[1, 2, 3]), **options)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+def test_half_precision_overflows_to_infinity(eager, dtype):
+    """Loss scaling depends on it."""
+    largest = float(tf.as_dtype(dtype).max)
+    value = np.array([largest, -largest, np.inf, np.nan, 3], dtype).reshape(1, 1, 1, 5)
+    points = np.full((1, 1, 1, 1, 1, 2), 0.5, np.float32), np.full((1, 1, 1, 1, 1), 2, dtype)
+    output = eager(diffops.deformable_attention, value, np.array([[1, 1]]), *points)
+    np.testing.assert_array_equal(np.float32(output).ravel(), [np.inf, -np.inf, np.inf, np.nan, 6])
+
+
 def test_mismatched_types_are_refused(device, rng):
     value, locations, weights = map(tf.constant, problem(rng, dtype=np.float32)[0])
     with refused("`locations` must be float32, got float16"):

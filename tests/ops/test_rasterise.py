@@ -231,6 +231,7 @@ def test_takes_lists_arrays_and_variables(device):
         pixels = diffops.rasterise(*map(convert, (background, vertices, colors, faces)), name="x")
         assert pixels.dtype == tf.float32
         np.testing.assert_array_equal(pixels, expected)
+    np.testing.assert_array_equal(diffops.rasterise(background, vertices, colors, []), background)
     mixed = diffops.rasterise(
         np.float64(background), tf.constant(vertices), colors, np.uint16(faces)
     )

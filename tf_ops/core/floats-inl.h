@@ -23,7 +23,16 @@ DIFFOPS_INLINE Lanes<Wide<T>> LoadWide(const T* from, int64_t count) {
   if constexpr (sizeof(T) == 2) {
     const hn::Rebind<uint16_t, decltype(d)> bits;
     const auto raw = whole ? hn::LoadU(bits, &from->bits) : hn::LoadN(bits, &from->bits, count);
-    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<HighwayHalf<T>, decltype(d)>(), raw));
+    const Lanes<float> wide =
+        hn::PromoteTo(d, hn::BitCast(hn::Rebind<HighwayHalf<T>, decltype(d)>(), raw));
+#if HWY_TARGET == HWY_SSE2
+    // Highway's stand-in for the instruction reads infinity and NaN as finite numbers.
+    if constexpr (std::is_same_v<T, Float16>) {
+      const Lanes<float> special = hn::Or(wide.raw, hn::Inf(d));
+      return Select(Abs(wide) < Lanes<float>(65536), wide, special);
+    }
+#endif
+    return wide;
   } else {
     return whole ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
   }

@@ -47,6 +47,8 @@ def rasterise(
         (tf.float32, tf.float64),
     )
     indices = to_indices("faces", faces)
+    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
+        indices = tf.reshape(indices, [0, 3])
     vertex_count = vertices.shape[-2] if vertices.shape.rank in (2, 3) else None
     check_visible(faces, indices, vertex_count, _check_indices)
     return kernels.diffops_rasterise(background, vertices, vertex_colors, indices, name=name).pixels

@@ -1,0 +1,13 @@
+load("@cuda//:config.bzl", "CUDA_ARCHS")
+load("//tf_ops/build_defs:op_family.bzl", "COPTS")
+
+cc_test(
+    name = "failed_launch_test",
+    size = "small",
+    srcs = ["failed_launch_test.cc"],
+    copts = COPTS,
+    env = {"CUDA_VISIBLE_DEVICES": "-1"},
+    linkstatic = True,
+    target_compatible_with = [] if CUDA_ARCHS else ["@platforms//:incompatible"],
+    deps = ["//tf_ops:all_ops"],
+)
