@@ -22,5 +22,5 @@ mypy
 clang-format --dry-run --Werror "${cpp[@]}"
 # The rules that buildifier would load from rules_cc are native in the pinned Bazel.
 "${buildifier[@]}" -mode=check -lint=warn \
-  -warnings=-native-cc-binary,-native-cc-library,-native-cc-toolchain,-native-cc-toolchain-suite,-native-py \
+  -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-py \
   "${bazel[@]}"
