@@ -5,12 +5,12 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import rasterise, sampling
+from benchmarks import conv1d, rasterise, sampling
 from benchmarks.case import Case
 from benchmarks.kernels import KernelTimer
 
 ROOT = Path(__file__).resolve().parent.parent
-CASES: dict[str, Callable[[bool], Case]] = {**rasterise.CASES, **sampling.CASES}
+CASES: dict[str, Callable[[bool], Case]] = {**rasterise.CASES, **sampling.CASES, **conv1d.CASES}
 
 
 def build_timer() -> Path:
@@ -23,7 +23,7 @@ def build_timer() -> Path:
 def kernel_times(case: Case, library: Path) -> dict[str, str]:
     cells = {}
     for label, deterministic in {"kernels": False, "deterministic": True}.items():
-        timer = KernelTimer(library, deterministic=deterministic)
+        timer = KernelTimer(library, deterministic=deterministic, tf32=case.tf32)
         case.check(case.run_kernels(timer))
         cells[label] = f"{timer.milliseconds[0]:.3f} / {sum(timer.milliseconds):.3f}"
         cells[f"{label} scratch, MiB"] = f"{timer.scratch_bytes / 2**20:.1f}"

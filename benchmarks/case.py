@@ -4,9 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from benchmarks.kernels import KernelTimer
+
+
+# By a row's suffix: the type, whether TF32 is on, and the mean error allowed.
+PRECISIONS = {
+    "": (np.float32, False, 1e-5),
+    "-tf32": (np.float32, True, 1e-3),
+    "-bf16": (ml_dtypes.bfloat16, False, 4e-3),
+}
 
 
 class Case(ABC):
@@ -14,6 +23,7 @@ class Case(ABC):
 
     inputs: Sequence[np.ndarray]  # Those that take gradients.
     grad: np.ndarray  # To the output.
+    tf32 = False  # Whether float32 products may be rounded.
 
     @abstractmethod
     def call(self, *inputs: Any) -> Any:
@@ -34,6 +44,12 @@ class Case(ABC):
     def cpu_peers(self) -> dict[str, Callable[[], Any]]:
         """Forward passes outside TensorFlow."""
         return {}
+
+
+def normal(seed: int, shape: Sequence[int], dtype: Any, scale: float = 1.0) -> np.ndarray:
+    """Normal numbers. They repeat after a large prime count, which is quicker than drawing all."""
+    pool = scale * np.random.default_rng(seed).standard_normal(4_000_037, np.float32)
+    return np.resize(pool.astype(dtype), shape)
 
 
 def require_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> None:

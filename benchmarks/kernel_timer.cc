@@ -20,7 +20,7 @@ struct HostTensor {
 struct Timing {
   const char *op, *attributes;
   const HostTensor* tensors;  // The inputs, then the outputs.
-  int64_t inputs, outputs, deterministic, repeats;
+  int64_t inputs, outputs, deterministic, tf32, repeats;
   double median_ms;
   int64_t scratch_bytes;
 };
@@ -57,7 +57,7 @@ double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
 void Time(Timing& timing) {
   const Op& op = FindOp(timing.op);
   const Attributes attributes(timing.attributes);
-  Call call{attributes, Gpu{nullptr, nullptr, timing.deterministic != 0}};
+  Call call{attributes, Gpu{nullptr, nullptr, timing.deterministic != 0, timing.tf32 != 0}};
   std::vector<std::shared_ptr<void>> memory;
   for (int i = 0; i < timing.inputs + timing.outputs; ++i) {
     const HostTensor& host = timing.tensors[i];

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 # In the order of DType in tf_ops/core/op.h.
-_DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64"]
+_DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
 
 
 class _Tensor(ctypes.Structure):
@@ -29,6 +29,7 @@ class _Timing(ctypes.Structure):
         ("inputs", ctypes.c_int64),
         ("outputs", ctypes.c_int64),
         ("deterministic", ctypes.c_int64),
+        ("tf32", ctypes.c_int64),
         ("repeats", ctypes.c_int64),
         ("median_ms", ctypes.c_double),
         ("scratch_bytes", ctypes.c_int64),
@@ -42,6 +43,7 @@ class KernelTimer:
     library: Path
     repeats: int = 50
     deterministic: bool = False
+    tf32: bool = False
     milliseconds: list[float] = field(default_factory=list)
     scratch_bytes: int = 0
 
@@ -57,7 +59,8 @@ class KernelTimer:
         arrays = [*map(np.ascontiguousarray, inputs), *results]
         tensors = (_Tensor * len(arrays))(*map(_describe, arrays))
         timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
-        timing.deterministic, timing.repeats = self.deterministic, self.repeats
+        timing.deterministic, timing.tf32 = self.deterministic, self.tf32
+        timing.repeats = self.repeats
         function = ctypes.CDLL(str(self.library)).diffops_time_kernel
         function.restype = ctypes.c_char_p
         if error := function(ctypes.byref(timing)):

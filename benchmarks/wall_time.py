@@ -14,6 +14,7 @@ Step = Callable[[], Any]
 
 def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> tuple[Step, Step]:
     """Returns the forward pass, and the forward and backward passes together."""
+    tf.config.experimental.enable_tensor_float_32_execution(case.tf32)
     inputs, grad = [tf.identity(x) for x in case.inputs], tf.identity(case.grad)
 
     def both(inputs: list[tf.Tensor], grad: tf.Tensor) -> list[tf.Tensor]:

@@ -4,6 +4,22 @@ import numpy as np
 
 Arrays = tuple[np.ndarray, ...]
 
+# name: (batch, width, in_channels, out_channels, kernel, dilation, padding)
+CONV1D = {
+    "large_batch": (100_000, 100, 32, 32, 30, 1, "valid"),
+    "sensor": (16_384, 128, 9, 64, 5, 1, "same"),
+    "genome": (512, 1000, 4, 320, 26, 1, "valid"),
+    "wavenet": (32, 16_000, 64, 64, 3, 64, "causal"),
+    "wide": (64, 1024, 256, 256, 7, 1, "same"),
+}
+
+# name: (rows, in_features, out_features)
+INNER_PRODUCT = {
+    "square": (4096, 4096, 4096),
+    "ffn": (88_892, 256, 1024),
+    "serving": (16, 4096, 4096),
+}
+
 # name: (batch, queries); None stands for one query per pixel of every level.
 ATTENTION = {"encoder": (4, None), "decoder": (16, 900)}
 LEVELS = ((100, 167), (50, 84), (25, 42), (13, 21))  # (height, width)

@@ -78,6 +78,13 @@ def determinism():
     disable_op_determinism()
 
 
+@pytest.fixture
+def tf32():
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    yield
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
 @pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
 def mixed_precision(request):
     keras.config.set_dtype_policy(request.param)

@@ -63,6 +63,22 @@ class Runner:
             np.testing.assert_allclose(analytic, numeric, rtol=0, atol=atol)
 
 
+def gradients_of(function):
+    """Returns a function that gives the gradients of a weighted sum of `function`'s output, joined.
+
+    Its own gradients are second derivatives of `function`.
+    """
+
+    def gradients(*tensors):
+        with tf.GradientTape() as tape:
+            tape.watch(tensors)
+            output = tf.reshape(function(*tensors), [-1])
+            total = tf.reduce_sum(tf.sin(output + tf.cast(tf.range(tf.size(output)), output.dtype)))
+        return tf.concat([tf.reshape(x, [-1]) for x in tape.gradient(total, tensors)], 0)
+
+    return gradients
+
+
 def assert_close(actual, expected, tolerance):
     """The tolerance is relative to the largest expected magnitude, or to 1 if that is more."""
     assert actual.shape == expected.shape
@@ -126,7 +142,7 @@ def randomise(layer, rng, scale=0.3):
     layer.set_weights([scale * rng.standard_normal(weight.shape) for weight in layer.weights])
 
 
-def check_layer_gradients(run, layer, *inputs, **options):
+def check_layer_gradients(run, layer, *inputs, order=1, **options):
     """To the inputs and to every weight."""
     arrays = [*inputs, *layer.get_weights()]
 
@@ -135,4 +151,4 @@ def check_layer_gradients(run, layer, *inputs, **options):
         with keras.StatelessScope(list(zip(layer.weights, tensors[len(inputs) :], strict=True))):
             return layer(*tensors[: len(inputs)], **options)
 
-    run.check_gradients(function, *arrays)
+    run.check_gradients(gradients_of(function) if order == 2 else function, *arrays)

@@ -48,3 +48,9 @@ def test_detect_digits_reads_held_out_digits(device, tmp_path):
     result = run_example("detect_digits.py", device, tmp_path, "--epochs=4")
     assert figure(result, "accuracy") >= 0.85 and figure(result, "False") <= 0.2
     assert Image.open(tmp_path / "out/detect_digits.png").height == 320
+
+
+def test_classify_motions_gets_the_same_accuracy_from_both_layers(device, tmp_path):
+    result = run_example("classify_motions.py", device, tmp_path)
+    assert figure(result, "keras.layers.Conv1D accuracy") >= 0.95
+    assert figure(result, "diffops.layers.Conv1D accuracy") >= 0.95

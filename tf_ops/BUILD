@@ -8,6 +8,8 @@ cc_library(
     linkstatic = True,
     visibility = ["//visibility:public"],
     deps = [
+        "//tf_ops/activation",
+        "//tf_ops/conv1d",
         "//tf_ops/core",
         "//tf_ops/rasterise",
         "//tf_ops/sampling",

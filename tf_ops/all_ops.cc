@@ -3,6 +3,8 @@
 namespace diffops {
 
 // Each family defines one of these in its ops.cc.
+std::vector<Op> ActivationOps();
+std::vector<Op> Conv1DOps();
 std::vector<Op> RasteriseOps();
 std::vector<Op> SamplingOps();
 
@@ -10,7 +12,7 @@ const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family : {RasteriseOps, SamplingOps}) {
+    for (const auto family : {ActivationOps, Conv1DOps, RasteriseOps, SamplingOps}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -38,6 +38,11 @@ DIFFOPS_INLINE constexpr auto CeilDiv(A a, B b) {
   return (a + b - 1) / b;
 }
 
+template <class A, class B>
+DIFFOPS_INLINE constexpr auto RoundUp(A a, B multiple) {
+  return CeilDiv(a, multiple) * multiple;
+}
+
 constexpr int CeilLog2(int64_t n) {
   int log = 0;
   while ((int64_t{1} << log) < n) ++log;

@@ -49,28 +49,80 @@ inline int SharedBytesLimit() {
   return DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - 1024;
 }
 
+// Whether the code that this device runs was compiled for `arch`, such as 800, or a later one.
+inline bool RunsCodeFor(int arch) {
+  const int device = 100 * DeviceAttribute(cudaDevAttrComputeCapabilityMajor) +
+                     10 * DeviceAttribute(cudaDevAttrComputeCapabilityMinor);
+  for (const int built : {__CUDA_ARCH_LIST__}) {
+    if (built >= arch && built <= device) return true;
+  }
+  return false;
+}
+
 struct Grid {
   int64_t blocks;
   int threads;
   int shared_bytes = 0;
 };
 
-template <class... Parameters, class... Arguments>
+template <class... Parameters>
+void AllowSharedBytes(void (*kernel)(Parameters...), int shared_bytes) {
+  if (shared_bytes <= 40 * 1024) return;
+  // Always the most there is, so that concurrent calls agree.
+  CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 SharedBytesLimit()));
+}
+
+// How many blocks the device runs at once.
+template <class... Parameters>
+int ResidentBlocks(void (*kernel)(Parameters...), int threads, int shared_bytes) {
+  AllowSharedBytes(kernel, shared_bytes);
+  int blocks;
+  CheckCuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
+  return std::max(blocks, 1) * DeviceAttribute(cudaDevAttrMultiProcessorCount);
+}
+
+template <bool kEarly = false, class... Parameters, class... Arguments>
 void Launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > INT32_MAX)
     Refuse("The inputs are too large for one GPU call; split the batch.");
-  if (grid.shared_bytes > 40 * 1024) {
-    // Always the most there is, so that concurrent calls agree.
-    CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   SharedBytesLimit()));
-  }
-  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, StreamOf(gpu)>>>(arguments...);
-  CheckCuda(cudaGetLastError());
+  AllowSharedBytes(kernel, grid.shared_bytes);
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes),
+                                     StreamOf(gpu), &early, kEarly && RunsCodeFor(900)};
+  CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// From sm_90 on, the kernel may start once the one before it has called LetNextKernelStart. It must
+// call AwaitPreviousKernel before it touches what that one writes.
+template <class... Parameters, class... Arguments>
+void LaunchEarly(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
+  Launch<true>(gpu, kernel, grid, arguments...);
+}
+
+__device__ __forceinline__ void LetNextKernelStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void AwaitPreviousKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 __device__ __forceinline__ int64_t ThreadIndex() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+// threadIdx.x, read anew, so that what follows from it is not kept in registers through a loop.
+__device__ __forceinline__ unsigned FreshThreadIndex() {
+  unsigned index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
 }
 
 // The row of a table in global memory, in one instruction.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
 
@@ -16,6 +17,7 @@ struct Loop {
   const std::function<void(int64_t)>& task;
   std::atomic<int64_t> next{0};
   int64_t finished = 0;
+  std::exception_ptr error;
   std::mutex mutex;
   std::condition_variable done;
 
@@ -23,7 +25,14 @@ struct Loop {
 
   void Work() {
     int64_t ran = 0;
-    for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count; ++ran) task(i);
+    for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count; ++ran) {
+      try {
+        task(i);
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        error = std::current_exception();
+      }
+    }
     const std::lock_guard lock(mutex);
     if ((finished += ran) == count) done.notify_one();
   }
@@ -42,6 +51,7 @@ void Cpu::ParallelFor(int64_t count, const std::function<void(int64_t)>& task) c
   loop->Work();
   std::unique_lock lock(loop->mutex);
   loop->done.wait(lock, [&] { return loop->finished == count; });
+  if (loop->error) std::rethrow_exception(loop->error);
 }
 
 void Cpu::ParallelRanges(int64_t count, int64_t grain,

@@ -15,7 +15,7 @@ struct Cpu {
   int threads = 1;
   std::function<void(std::function<void()>)> schedule;
 
-  // Runs task(0) .. task(count - 1) on the framework's threads and this one. Tasks must not throw.
+  // Runs task(0) .. task(count - 1) on the framework's threads and this one.
   void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) const;
 
   // Runs task(begin, end) over [0, count) in ranges of `grain`.
@@ -27,6 +27,8 @@ struct Gpu {
   void* scratch = nullptr;
   void* stream = nullptr;
   bool deterministic = false;
+  // Whether the operands of float32 products may be rounded to TF32.
+  bool tf32 = false;
 };
 
 // Divides scratch memory into arrays. Given null, it only measures, so that one constructor

@@ -17,6 +17,8 @@ class Divisor {
     multiplier_ = (((uint64_t{1} << shift_) - divisor_) << 32) / divisor_ + 1;
   }
 
+  DIFFOPS_INLINE int value() const { return divisor_; }
+
   // Returns the remainder, and leaves the quotient in `number`.
   DIFFOPS_INLINE int Split(int& number) const {
 #ifdef __CUDA_ARCH__

@@ -76,11 +76,16 @@ DIFFOPS_INLINE Lanes<float> ExpOfNegative(Lanes<float> x) {
   return Select(x < V(-86), V(0), series * power);
 }
 
-DIFFOPS_INLINE Lanes<double> ExpOfNegative(Lanes<double> x) {
+template <class Function>
+DIFFOPS_INLINE Lanes<double> LaneByLane(Lanes<double> x, Function function) {
   double values[Lanes<double>::kCount];
   x.Store(values);
-  for (double& value : values) value = std::exp(value);
+  for (double& value : values) value = function(value);
   return Lanes<double>::Load(values);
+}
+
+DIFFOPS_INLINE Lanes<double> ExpOfNegative(Lanes<double> x) {
+  return LaneByLane(x, [](double value) { return std::exp(value); });
 }
 
 }  // namespace diffops::HWY_NAMESPACE

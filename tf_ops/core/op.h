@@ -13,7 +13,7 @@
 
 namespace diffops {
 
-enum class DType { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64 };
+enum class DType { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64, kInt8, kUInt8 };
 
 // Dense and row-major. On the GPU, `data` is aligned to 16 bytes.
 struct Tensor {
@@ -46,6 +46,8 @@ struct Call {
     std::visit([&](auto& on) { on.scratch = memory; }, device);
   }
 };
+
+constexpr char kFloatTypeAttribute[] = "T: {float, double, half, bfloat16}";
 
 struct Op {
   std::string name;

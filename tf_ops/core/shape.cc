@@ -1,5 +1,6 @@
 #include "tf_ops/core/shape.h"
 
+#include <algorithm>
 #include <cctype>
 #include <string>
 
@@ -31,6 +32,15 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
     out << (axis ? ", " : "") << (shape[axis] == kUnknown ? "None" : std::to_string(shape[axis]));
   }
   return out << "]";
+}
+
+void RequireShape(std::string_view argument, const Shape& shape, const Shape& needed) {
+  const auto agree = [](int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; };
+  if (shape.has_rank && needed.has_rank &&
+      !std::equal(shape.sizes.begin(), shape.sizes.end(), needed.sizes.begin(), needed.sizes.end(),
+                  agree)) {
+    Refuse("`", argument, "` must have shape ", needed, ", got ", shape, ".");
+  }
 }
 
 void Sizes::Match(std::string_view argument, const Shape& shape, Pattern pattern) {

@@ -24,6 +24,9 @@ struct Shape {
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
+// Throws InvalidArgument if `shape` differs from `needed` in anything that is known.
+void RequireShape(std::string_view argument, const Shape& shape, const Shape& needed);
+
 // Binds names to sizes, and throws InvalidArgument when two arguments disagree:
 //
 //   sizes.Match("vertices", shape, {"V", "4"});

@@ -37,6 +37,10 @@ inline DType ToDType(tf::DataType type) {
       return DType::kInt32;
     case tf::DT_INT64:
       return DType::kInt64;
+    case tf::DT_INT8:
+      return DType::kInt8;
+    case tf::DT_UINT8:
+      return DType::kUInt8;
     default:
       Refuse("diffops has no kernels for ", tf::DataTypeString(type), ".");
   }

@@ -1,6 +1,7 @@
 // Registers every op's schema, shape function and kernels with TensorFlow.
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
+#include "tensorflow/core/platform/tensor_float_32_utils.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tf_ops/all_ops.h"
 #include "tf_ops/glue/convert.h"
@@ -53,7 +54,7 @@ class Kernel : public tf::OpKernel {
 #if DIFFOPS_CUDA
     if (on_gpu_) {
       return Gpu{nullptr, context->op_device_context()->stream()->platform_specific_handle().stream,
-                 tf::OpDeterminismRequired()};
+                 tf::OpDeterminismRequired(), tsl::tensor_float_32_execution_enabled()};
     }
 #endif
     const auto* pool = context->device()->tensorflow_cpu_worker_threads();

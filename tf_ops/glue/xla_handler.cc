@@ -25,6 +25,10 @@ DType ToDType(ffi::DataType type) {
       return DType::kInt32;
     case ffi::S64:
       return DType::kInt64;
+    case ffi::S8:
+      return DType::kInt8;
+    case ffi::U8:
+      return DType::kUInt8;
     default:
       Refuse("diffops has no kernels for ", type, ".");
   }
@@ -60,11 +64,12 @@ auto BindCall() {
       .RemainingRets()
       .Attr<std::string_view>("op")
       .Attr<std::string_view>("attributes")
-      .Attr<bool>("deterministic");
+      .Attr<bool>("deterministic")
+      .Attr<bool>("tf32");
 }
 
 ffi::Error OnHost(ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view op,
-                  std::string_view attributes, bool, ffi::ThreadPool pool) {
+                  std::string_view attributes, bool, bool, ffi::ThreadPool pool) {
   const Cpu cpu{nullptr, false, static_cast<int>(pool.num_threads()),
                 [&](std::function<void()> task) { pool.Schedule(std::move(task)); }};
   return Run(cpu, operands, results, op, attributes);
@@ -74,8 +79,8 @@ XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kCustomCallTarget, "Host", kHost);
 
 #if DIFFOPS_CUDA
 ffi::Error OnCuda(ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view op,
-                  std::string_view attributes, bool deterministic, void* stream) {
-  return Run(Gpu{nullptr, stream, deterministic}, operands, results, op, attributes);
+                  std::string_view attributes, bool deterministic, bool tf32, void* stream) {
+  return Run(Gpu{nullptr, stream, deterministic, tf32}, operands, results, op, attributes);
 }
 XLA_FFI_DEFINE_HANDLER(kCuda, OnCuda, BindCall().Ctx<ffi::PlatformStream<void*>>());
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", kCuda);

@@ -1,5 +1,6 @@
 // Lowers every op to the custom call of xla_call.h.
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
+#include "tensorflow/core/platform/tensor_float_32_utils.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tf_ops/all_ops.h"
 #include "tf_ops/glue/convert.h"
@@ -25,10 +26,10 @@ class Lowering : public tf::XlaOpKernel {
   }
 
  private:
-  decltype(Call::device) Device(bool deterministic) const {
+  decltype(Call::device) Device(bool deterministic, bool tf32) const {
     if (!on_gpu_) return Cpu();
 #if DIFFOPS_CUDA
-    return Gpu{nullptr, nullptr, deterministic};
+    return Gpu{nullptr, nullptr, deterministic, tf32};
 #else
     Refuse("This build of diffops is CPU-only, so XLA cannot run ", op_.name,
            " on a GPU. Rebuild it where nvcc is installed, or set jit_compile=False.");
@@ -37,7 +38,8 @@ class Lowering : public tf::XlaOpKernel {
 
   absl::Status Lower(tf::XlaOpKernelContext* context) const {
     const bool deterministic = tf::OpDeterminismRequired();
-    Call call{attributes_, Device(deterministic)};
+    const bool tf32 = tsl::tensor_float_32_execution_enabled();
+    Call call{attributes_, Device(deterministic, tf32)};
     std::vector<xla::XlaOp> operands;
     std::vector<xla::Shape> operand_shapes, result_shapes;
     for (int i = 0; i < context->num_inputs(); ++i) {
@@ -67,7 +69,7 @@ class Lowering : public tf::XlaOpKernel {
 
     const std::string config =
         Concat("{op = \"", op_.name, "\", attributes = \"", attributes_.text(),
-               "\", deterministic = ", deterministic ? "true" : "false", "}");
+               "\", deterministic = ", deterministic ? "true" : "false", ", tf32 = ", tf32 ? "true" : "false", "}");
     const xla::XlaOp results = xla::CustomCallWithLayout(
         context->builder(), kCustomCallTarget, operands,
         xla::ShapeUtil::MakeTupleShape(result_shapes), operand_shapes, config, false, {}, nullptr,

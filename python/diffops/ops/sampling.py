@@ -20,6 +20,7 @@ from diffops.ops._arguments import (
 
 SAMPLINGS = ("bilinear", "discrete")
 _MAX_LEVEL_SIDE = 2**24
+from diffops.ops._gradients import attributes_of
 
 Size = int | Sequence[int]
 
@@ -169,20 +170,16 @@ def window_attributes(
     }
 
 
-def _attributes(op: tf.Operation, *names: str) -> dict[str, Any]:
-    return {name: op.get_attr(name) for name in names}
-
-
 @tf.RegisterGradient("Diffops>DeformableAttention")
 def _attention_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
     value, locations, weights = kernels.diffops_deformable_attention_grad(
-        *op.inputs, grad, **_attributes(op, "softmax", "points_per_level", "sampling")
+        *op.inputs, grad, **attributes_of(op, "softmax", "points_per_level", "sampling")
     )
     return [value, None, locations, weights]
 
 
 @tf.RegisterGradient("Diffops>DeformableConv2D")
 def _convolution_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor]:
-    window = _attributes(op, "kernel_size", "strides", "padding", "dilation_rate")
-    options = _attributes(op, "offset_scale", "remove_center")
+    window = attributes_of(op, "kernel_size", "strides", "padding", "dilation_rate")
+    options = attributes_of(op, "offset_scale", "remove_center")
     return list(kernels.diffops_deformable_conv2d_grad(*op.inputs, grad, **window, **options))

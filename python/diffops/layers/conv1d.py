@@ -1,0 +1,77 @@
+"""A drop-in Conv1D."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from diffops.layers._shapes import sizes_of
+from diffops.layers._stand_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.ops._arguments import require_choice
+from diffops.ops.conv1d import ALGORITHMS, conv1d, to_step
+
+
+@keras.saving.register_keras_serializable(package="diffops")
+class Conv1D(keras.layers.Conv1D):
+    """`keras.layers.Conv1D` on `diffops.conv1d`, with the same arguments, config and weights.
+
+    It also allows a stride together with a dilation. It has no LoRA.
+
+    Args:
+        algorithm: `"auto"` or `"direct"`, as for `diffops.conv1d`.
+
+    Input shape:
+        `[B, W, Cin]`, where `B` may be several axes, or `[B, Cin, W]` with `"channels_first"`.
+
+    Output shape:
+        `[B, Wout, filters]`, or `[B, filters, Wout]`.
+
+    Example:
+        >>> Conv1D(32, 30, activation="relu")(tf.ones([8, 100, 16])).shape
+        TensorShape([8, 71, 32])
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | tuple[int],
+        strides: int | tuple[int] = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: int | tuple[int] = 1,
+        *args: Any,
+        algorithm: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        drop_lora_arguments(kwargs)
+        require_choice("algorithm", algorithm, ALGORITHMS)
+        # Keras would refuse the dilation beside a stride.
+        super().__init__(filters, kernel_size, strides, padding, data_format, 1, *args, **kwargs)
+        self.dilation_rate = (to_step("dilation_rate", dilation_rate),)
+        self.algorithm = algorithm
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        fused, unfused = split_activation(self.activation)
+        batch = sizes_of(inputs)[:-2] if inputs.shape.rank > 3 else None
+        output = conv1d(
+            tf.reshape(inputs, [-1, *sizes_of(inputs)[-2:]]) if batch else inputs,
+            self.kernel,
+            self.bias,
+            strides=self.strides[0],
+            padding=self.padding,
+            dilation_rate=self.dilation_rate[0],
+            groups=self.groups,
+            data_format=self.data_format,
+            activation=fused,
+            algorithm=self.algorithm,
+        )
+        return unfused(tf.reshape(output, [*batch, *sizes_of(output)[1:]]) if batch else output)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return (*input_shape[:-2], *super().compute_output_shape((None, *input_shape[-2:]))[1:])
+
+    def enable_lora(self, *args: Any, **kwargs: Any) -> None:
+        refuse_lora("enable_lora")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "algorithm": self.algorithm}

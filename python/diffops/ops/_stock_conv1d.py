@@ -1,0 +1,81 @@
+"""When `algorithm="auto"` leaves a convolution to TensorFlow's own op, and how it calls that."""
+
+import functools
+
+import tensorflow as tf
+
+from diffops._library import BUILD_INFO
+
+
+@functools.cache
+def _has_our_tensor_cores() -> bool:
+    """Whether conv1d's tensor-core kernels run on every visible GPU."""
+    oldest = min(
+        tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))
+        for gpu in tf.config.get_visible_devices("GPU")
+    )
+    return oldest >= (8, 0) and any(int(arch.rstrip("af")) >= 80 for arch in BUILD_INFO["cuda_archs"])
+
+
+def _is_in_cpu_scope() -> bool:
+    return "CPU" in tf.identity(tf.constant(0.0)).device.upper()
+
+
+def is_faster(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    biases: list[tf.Tensor],
+    *,
+    strides: int,
+    padding: str,
+    dilation_rate: int,
+    groups: int,
+    data_format: str,
+) -> bool:
+    """False for whatever may be a mistake, so that our own op explains it."""
+    if inputs.shape.rank != 3 or kernel.shape.rank != 3 or not kernel.shape.is_fully_defined():
+        return False
+    taps, ins, outs = kernel.shape
+    batch, width, channels = inputs.shape
+    if data_format == "channels_first":
+        width, channels = channels, width
+    span = (taps - 1) * dilation_rate + 1
+    fits = padding != "valid" or (width is not None and width >= span)
+    sound = fits and channels == ins and all(bias.shape == [outs] for bias in biases)
+    supported = groups == 1 and min(strides, dilation_rate) == 1 and (batch or 0) <= 65535
+    if not (sound and supported and taps * ins * outs and batch != 0 and width != 0):
+        return False
+    if min(ins, outs) < 16 or not tf.config.get_visible_devices("GPU"):
+        return False
+    rounded = inputs.dtype.size == 2 or tf.config.experimental.tensor_float_32_execution_enabled()
+    wide = rounded and min(ins, outs) >= 128
+    plain = inputs.dtype == tf.float64 or not _has_our_tensor_cores()
+    return (wide or plain) and not _is_in_cpu_scope()
+
+
+def convolve(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    biases: list[tf.Tensor],
+    *,
+    strides: int,
+    padding: str,
+    dilation_rate: int,
+    groups: int,
+    data_format: str,
+) -> tf.Tensor:
+    first = data_format == "channels_first"
+    if padding == "causal":
+        before = [(kernel.shape[0] - 1) * dilation_rate, 0]
+        inputs = tf.pad(inputs, [[0, 0], [0, 0], before] if first else [[0, 0], before, [0, 0]])
+    output = tf.nn.convolution(
+        inputs,
+        kernel,
+        strides,
+        "SAME" if padding == "same" else "VALID",
+        "NCW" if first else "NWC",
+        dilation_rate,
+    )
+    for bias in biases:
+        output = tf.nn.bias_add(output, bias, "NCW" if first else "NWC")
+    return output

@@ -1,0 +1,79 @@
+"""The activations that conv1d and the inner product fuse, and their gradients to any order."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record
+
+from diffops._library import kernels
+from diffops.ops._arguments import require_choice
+
+ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid")
+# The slopes of the others follow from their outputs.
+_NEED_THEIR_INPUT = ("gelu", "silu")
+
+
+def to_activation(activation: str | None) -> str:
+    """Checks the argument, and returns the op's attribute."""
+    require_choice("activation", activation, (None, *ACTIVATIONS, "linear"))
+    return activation or "linear"
+
+
+def activate(inputs: tf.Tensor, activation: str) -> tf.Tensor:
+    if activation == "linear":
+        return inputs
+    return kernels.diffops_activation(inputs, activation=activation)
+
+
+def fuse(product: Callable[[str], tf.Tensor], activation: str) -> tf.Tensor:
+    """Returns `product(activation)`.
+
+    While a tape records, an activation whose gradient needs its input runs as an op of its own, so
+    that the backward pass need not compute the product again.
+    """
+    if activation in _NEED_THEIR_INPUT and could_possibly_record():
+        return activate(product("linear"), activation)
+    return product(activation)
+
+
+def grad_before_activation(
+    op: tf.Operation, grad: tf.Tensor, linear: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """Takes `grad` back through the op's activation. `linear` gives that activation's input."""
+    activation = op.get_attr("activation").decode()
+    if activation == "linear":
+        return grad
+    saved = linear() if activation in _NEED_THEIR_INPUT else op.outputs[0]
+    return kernels.diffops_activation_grad(saved, grad, activation=activation)
+
+
+@tf.RegisterGradient("Diffops>Activation")
+def _activation_gradient(op: tf.Operation, grad: tf.Tensor) -> tf.Tensor:
+    return grad_before_activation(op, grad, lambda: op.inputs[0])
+
+
+def _slope_of_slope(activation: str, saved: tf.Tensor) -> tf.Tensor:
+    """The derivative of the slope by what it is computed from."""
+    if activation == "gelu":
+        return tf.exp(-0.5 * saved * saved) * (2 - saved * saved) / math.sqrt(2 * math.pi)
+    if activation == "silu":
+        gate = tf.sigmoid(saved)
+        return gate * (1 - gate) * (2 + saved * (1 - 2 * gate))
+    if activation == "tanh":
+        return -2 * saved
+    if activation == "sigmoid":
+        return 1 - 2 * saved
+    return tf.zeros_like(saved)
+
+
+@tf.RegisterGradient("Diffops>ActivationGrad")
+def _activation_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    saved, grad = op.inputs
+    activation = op.get_attr("activation").decode()
+    wide = tf.float32 if saved.dtype.size == 2 else saved.dtype
+    factors = tf.cast(upstream, wide) * tf.cast(grad, wide)
+    return [
+        tf.cast(factors * _slope_of_slope(activation, tf.cast(saved, wide)), saved.dtype),
+        kernels.diffops_activation_grad(saved, upstream, activation=activation),
+    ]

@@ -1,0 +1,62 @@
+"""conv1d, the inner product and their activations, in float64."""
+
+import numpy as np
+from scipy.special import expit, ndtr
+
+# Each activation's value and slope.
+ACTIVATIONS = {
+    None: lambda x: (x, np.ones_like(x)),
+    "relu": lambda x: (np.maximum(x, 0), x > 0),
+    "gelu": lambda x: (x * ndtr(x), ndtr(x) + x * np.exp(-x * x / 2) / np.sqrt(2 * np.pi)),
+    "silu": lambda x: (x * expit(x), expit(x) + x * expit(x) * expit(-x)),
+    "tanh": lambda x: (np.tanh(x), 1 - np.tanh(x) ** 2),
+    "sigmoid": lambda x: (expit(x), expit(x) * expit(-x)),
+}
+
+
+def conv1d(
+    inputs,
+    kernel,
+    bias=None,
+    *,
+    strides=1,
+    padding="valid",
+    dilation_rate=1,
+    groups=1,
+    data_format="channels_last",
+    activation=None,
+    grad=None,
+):
+    """Returns the output or, given `grad`, that and the gradient to each array."""
+
+    def turn(x):
+        return np.swapaxes(x, 1, 2) if data_format == "channels_first" else x
+
+    inputs, kernel = turn(np.float64(inputs)), np.float64(kernel)
+    (batch, width, _), (taps, ins, filters) = inputs.shape, kernel.shape
+    outs, span = filters // groups, (taps - 1) * dilation_rate + 1
+    same = max(span - (width % strides or strides), 0)
+    before, after = {"valid": (0, 0), "causal": (span - 1, 0), "same": (same // 2, -(-same // 2))}[
+        padding
+    ]
+    padded = np.pad(inputs, [(0, 0), (before, after), (0, 0)])
+    starts = np.arange(0, padded.shape[1] - span + 1, strides)
+    pieces = [
+        (k, starts + k * dilation_rate, slice(g * ins, (g + 1) * ins), slice(g * outs, (g + 1) * outs))
+        for k in range(taps)
+        for g in range(groups)
+    ]
+    sums = np.zeros((batch, len(starts), filters)) + (0 if bias is None else np.float64(bias))
+    for k, at, c, o in pieces:
+        sums[..., o] += padded[:, at, c] @ kernel[k, :, o]
+    output, slope = ACTIVATIONS[activation](sums)
+    if grad is None:
+        return turn(output)
+
+    grad = turn(np.float64(grad)) * slope
+    to_padded, to_kernel = np.zeros_like(padded), np.zeros_like(kernel)
+    for k, at, c, o in pieces:
+        to_padded[:, at, c] += grad[..., o] @ kernel[k, :, o].T
+        to_kernel[k, :, o] = np.tensordot(padded[:, at, c], grad[..., o], [(0, 1), (0, 1)])
+    to_bias = [] if bias is None else [grad.sum((0, 1))]
+    return [turn(output), turn(to_padded[:, before : before + width]), to_kernel, *to_bias]

@@ -1,0 +1,28 @@
+// The CPU's kernels.
+#pragma once
+
+#include "tf_ops/conv1d/slide.h"
+
+namespace diffops {
+
+// A depthwise convolution runs as one group whose channels do not mix, with vectors along them.
+inline bool IsDepthwise(const Conv1D& c) { return c.groups > 1 && c.in_channels == 1 && c.out_channels == 1; }
+
+inline Conv1D AsOneGroup(Conv1D c) {
+  c.in_channels = c.out_channels = c.groups;
+  c.groups = 1;
+  return c;
+}
+
+// The numbers in the widest panel of any instruction set.
+constexpr int kWidestPanel = 32;
+
+template <class T>
+int64_t SlideScratch(const Slide&, bool depthwise);
+template <class T>
+void RunSlide(const Cpu&, const Slide&, bool depthwise, const T* source, const T* kernel, Epilogue<T>, T* target);
+
+template <class T>
+int64_t KernelGradScratch(const Conv1D&);
+
+}  // namespace diffops

@@ -1,0 +1,100 @@
+// Chooses between the GPU's kernels.
+#include "tf_ops/conv1d/gpu.h"
+#include "tf_ops/core/parts.cuh"
+
+namespace diffops {
+namespace {
+
+// From shapes alone, since the size of the scratch follows from it.
+template <class T>
+bool SuitsTensorCores(const Conv1D& c) {
+  const bool narrow = c.groups > 1 && int64_t{c.in_channels} * c.out_channels < 32;
+  return sizeof(T) < 8 && c.has_products() && !narrow && c.weights() < cuda::kMostScratch;
+}
+
+Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
+  return pass == Conv1DPass::kForward ? ForwardSlide(c) : InputGradSlide(c);
+}
+
+// Zero if the plain kernel is to run.
+template <class T>
+int64_t SlideBytes(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
+  if constexpr (sizeof(T) < 8) {
+    const int64_t bytes = SuitsTensorCores<T>(c) ? cuda::SlideScratch<T>(gpu, SlideOf(c, pass)) : 0;
+    if (bytes <= cuda::kMostScratch) return bytes;
+  }
+  return 0;
+}
+
+template <class T>
+bool TrySlide(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source, const T* kernel,
+              Epilogue<T> epilogue, T* target) {
+  if constexpr (sizeof(T) < 8) {
+    if (SlideBytes<T>(gpu, c, pass) && RunsCodeFor(800)) {
+      cuda::RunSlide(gpu, SlideOf(c, pass), source, kernel, epilogue, target);
+      return true;
+    }
+  }
+  return false;
+}
+
+template <class T>
+int64_t PartBytes(const Conv1D& c) {
+  return (c.weights() + c.filters()) * sizeof(Wide<T>);
+}
+
+// Enough to fill a large GPU, each with rows enough to be worth writing.
+template <class T>
+int MostParts(const Conv1D& c) {
+  constexpr int64_t kUsualBytes = 64 << 20;
+  if (PartBytes<T>(c) > cuda::kMostScratch) return 0;
+  return std::max<int64_t>(
+      std::min({kUsualBytes / PartBytes<T>(c), c.batch * c.out_width / 64, int64_t{2560}}), 1);
+}
+
+}  // namespace
+
+template <class T>
+int64_t Conv1DScratch(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
+  if (pass == Conv1DPass::kKernelGrad) return MostParts<T>(c) * PartBytes<T>(c);
+  return SlideBytes<T>(gpu, c, pass);
+}
+
+template <class T>
+void Convolve(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel, Epilogue<T> epilogue,
+              T* output) {
+  if (TrySlide(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
+  cuda::PlainForward(gpu, c, input, kernel, epilogue, output);
+}
+
+template <class T>
+void ConvolveInputGrad(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad,
+                       T* grad_input) {
+  if (TrySlide(gpu, c, Conv1DPass::kInputGrad, grad, kernel, {}, grad_input)) return;
+  cuda::PlainInputGrad(gpu, c, kernel, grad, grad_input);
+}
+
+template <class T>
+void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T* grad,
+                        T* grad_kernel, T* grad_bias) {
+  auto* parts = static_cast<Wide<T>*>(gpu.scratch);
+  const int most = MostParts<T>(c);
+  const int count = [&] {
+    if constexpr (sizeof(T) < 8) {
+      if (most > 0 && SuitsTensorCores<T>(c) && RunsCodeFor(800)) {
+        return cuda::KernelGradParts(gpu, c, input, grad, most, parts);
+      }
+    }
+    return cuda::PlainKernelGradParts(gpu, c, input, grad, most, parts, grad_kernel, grad_bias);
+  }();
+  if (count > 0) AddParts(gpu, parts, count, c.weights(), grad_kernel, c.filters(), grad_bias);
+}
+
+#define DIFFOPS_DEFINE(T) \
+  template int64_t Conv1DScratch<T>(const Gpu&, const Conv1D&, Conv1DPass);             \
+  template void Convolve(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
+  template void ConvolveInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);   \
+  template void ConvolveKernelGrad(const Gpu&, const Conv1D&, const T*, const T*, T*, T*);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops

@@ -1,0 +1,216 @@
+// The kernel's and the bias's gradients on the CPU. Vectors run along the output channels.
+//
+// The rows are divided into parts by shape alone, and the parts' sums are added in order, so the
+// result does not depend on the threads.
+#include "tf_ops/core/simd.h"
+
+#include "tf_ops/conv1d/cpu.h"
+
+#ifndef DIFFOPS_CONV1D_KERNEL_GRAD_ONCE_
+#define DIFFOPS_CONV1D_KERNEL_GRAD_ONCE_
+namespace diffops {
+namespace {
+
+// A part's sums are [group][column / kWidestPanel][entry][kWidestPanel]. An entry is a tap and an
+// input channel, or last of all the bias.
+struct Parts {
+  Conv1D c;
+  bool depthwise;
+  int64_t entries, sets, size, count;
+
+  explicit Parts(const Conv1D& given) : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
+    entries = int64_t{c.taps} * (depthwise ? 1 : c.in_channels) + 1;
+    sets = CeilDiv(c.out_channels, kWidestPanel);
+    size = c.groups * sets * entries * kWidestPanel;
+    const int64_t rows = c.batch * c.out_width;
+    const int64_t worth = std::min<double>(rows / 384, double(rows) * size / (1 << 22));
+    count = std::max<int64_t>(std::min({worth, (16 << 20) / size, int64_t{64}}), 1);
+  }
+};
+
+}  // namespace
+}  // namespace diffops
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/conv1d/kernel_grad_cpu.cc"
+#include "hwy/foreach_target.h"
+#include "tf_ops/conv1d/strip-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diffops::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+class Summer {
+ public:
+  Summer(const Parts& parts, const T* input, const T* grad)
+      : parts_(parts),
+        c_(parts.c),
+        input_(input),
+        grad_(grad),
+        strip_(c_.windows(), c_.in_channels, 1),
+        panel_(strip_.capacity() * kPanel<A>) {}
+
+  // Overwrites the sums of one group's column sets [first, last).
+  void Run(int64_t begin, int64_t end, int group, int64_t first, int64_t last, Wide<T>* part) {
+    const int64_t set_size = parts_.entries * kWidestPanel;
+    A* const sets = part + group * parts_.sets * set_size;
+    std::fill(sets + first * set_size, sets + last * set_size, A(0));
+    const int64_t columns = std::min<int64_t>(last * kWidestPanel, c_.out_channels);
+    for (; begin < end; begin += strip_.capacity()) {
+      strip_.Fill(c_.input(), input_, group, begin, std::min(begin + strip_.capacity(), end));
+      for (int64_t column = first * kWidestPanel; column < columns; column += kPanel<A>) {
+        A* sums = sets + column / kWidestPanel * set_size + column % kWidestPanel;
+        const int rows = FillPanel(group, column);
+        WithPanelVectors<A>(columns - column, [&](auto vectors) HWY_ATTR {
+          parts_.depthwise ? MultiplyChannels(column, sums) : Multiply<vectors>(sums);
+        });
+        AddToBias(rows, sums + (parts_.entries - 1) * kWidestPanel);
+      }
+    }
+  }
+
+ private:
+  using A = Wide<T>;
+  using V = Lanes<A>;
+
+  DIFFOPS_INLINE static void AddTo(A* to, V value) { (V::Load(to) + value).Store(to); }
+
+  int FillPanel(int group, int column) const {
+    const int count = std::min(kPanel<A>, c_.out_channels - column);
+    int rows = 0;
+    for (const auto& segment : strip_.segments()) {
+      A* to = panel_.data() + rows * kPanel<A>;
+      if (count < kPanel<A>) std::fill_n(to, segment.rows * kPanel<A>, A(0));
+      CopyMatrix(PositionsOf(c_.output(), grad_, segment.example, segment.first, 1, group).From(0, column),
+                 segment.rows, count, Strided<A>{to, kPanel<A>, 1});
+      rows += segment.rows;
+    }
+    return rows;
+  }
+
+  template <int kVectors>
+  HWY_NOINLINE void Multiply(A* sums) const {
+    const int64_t entries = parts_.entries - 1, row_step = strip_.row_step();
+    const A* const start = strip_.segments()[0].windows;
+    const A* tap = start;
+    int channel = 0;
+    for (int64_t first = 0; first < entries; first += kBlockRows, sums += kBlockRows * kWidestPanel) {
+      const A* numbers[kBlockRows];
+      for (int i = 0; i < kBlockRows; ++i) {
+        numbers[i] = first + i < entries ? tap + channel : start;
+        if (++channel == c_.in_channels) channel = 0, tap += strip_.tap_step();
+      }
+      Block<A, kVectors> block;
+      const A* panel = panel_.data();
+      for (const auto& segment : strip_.segments()) {
+        block.Add(numbers, segment.windows - start, row_step, panel, segment.rows);
+        panel += segment.rows * kPanel<A>;
+      }
+      block.ForEach([&](int i, int j, V sum) HWY_ATTR {
+        if (first + i < entries) AddTo(sums + i * kWidestPanel + j, sum);
+      });
+    }
+  }
+
+  void MultiplyChannels(int column, A* sums) const {
+    const int64_t row_step = strip_.row_step();
+    for (int64_t tap = 0; tap < c_.taps; ++tap, sums += kWidestPanel) {
+      V low(0), high(0);
+      const A* grad = panel_.data();
+      for (const auto& segment : strip_.segments()) {
+        const A* input = segment.windows + tap * strip_.tap_step() + column;
+        for (int i = 0; i < segment.rows; ++i, input += row_step, grad += kPanel<A>) {
+          low = MulAdd(V::Load(input), V::Load(grad), low);
+          high = MulAdd(V::Load(input + V::kCount), V::Load(grad + V::kCount), high);
+        }
+      }
+      AddTo(sums, low), AddTo(sums + V::kCount, high);
+    }
+  }
+
+  void AddToBias(int rows, A* sums) const {
+    V low(0), high(0);
+    for (const A* grad = panel_.data(); rows > 0; --rows, grad += kPanel<A>) {
+      low = low + V::Load(grad), high = high + V::Load(grad + V::kCount);
+    }
+    AddTo(sums, low), AddTo(sums + V::kCount, high);
+  }
+
+  const Parts& parts_;
+  const Conv1D& c_;
+  const T *const input_, *const grad_;
+  Strip<A> strip_;
+  const Buffer<A> panel_;
+};
+
+template <class T>
+void SumAll(const Cpu& cpu, const Parts& parts, const T* input, const T* grad, T* grad_kernel, T* grad_bias) {
+  using A = Wide<T>;
+  using V = Lanes<A>;
+  const Conv1D& c = parts.c;
+  A* const sums = static_cast<A*>(cpu.scratch);
+  const int64_t rows = c.batch * c.out_width, share = CeilDiv(rows, parts.count);
+  // Each task fills its own strips, so columns are divided only for threads left idle.
+  const int64_t whole = parts.count * c.groups;
+  const int64_t sets = CeilDiv(parts.sets, std::min(CeilDiv(2 * cpu.threads + 1, whole), parts.sets));
+  const int64_t pieces = CeilDiv(parts.sets, sets);
+  const double cost = double(share + 8) * parts.entries * sets * kWidestPanel;
+  cpu.ParallelRanges(whole * pieces, (1 << 21) / cost, [&](int64_t i, int64_t end) HWY_ATTR {
+    Summer<T> summer(parts, input, grad);
+    for (; i < end; ++i) {
+      const int64_t part = i / pieces / c.groups, first = i % pieces * sets;
+      summer.Run(part * share, std::min(rows, (part + 1) * share), i / pieces % c.groups, first,
+                 std::min(first + sets, parts.sets), sums + part * parts.size);
+    }
+  });
+
+  const int64_t grain = (1 << 12) / parts.count;
+  cpu.ParallelRanges(parts.size / kWidestPanel, grain, [&](int64_t i, int64_t end) HWY_ATTR {
+    for (; i < end; ++i) {
+      const int64_t entry = i % parts.entries, set = i / parts.entries;
+      const int64_t column = set % parts.sets * kWidestPanel;
+      T* to = (entry + 1 < parts.entries ? grad_kernel + entry * c.filters() : grad_bias) +
+              set / parts.sets * c.out_channels + column;
+      const int64_t count = std::min<int64_t>(kWidestPanel, c.out_channels - column);
+      for (int j = 0; j < count; j += V::kCount) {
+        V sum(0);
+        for (int64_t part = 0; part < parts.count; ++part) {
+          sum = sum + V::Load(sums + part * parts.size + i * kWidestPanel + j);
+        }
+        StoreNarrow(sum, to + j, count - j);
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace diffops::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diffops {
+
+template <class T>
+int64_t KernelGradScratch(const Conv1D& c) {
+  const Parts parts(c);
+  return parts.count * parts.size * sizeof(Wide<T>);
+}
+
+template <class T>
+void ConvolveKernelGrad(const Cpu& cpu, const Conv1D& c, const T* input, const T* grad, T* grad_kernel, T* grad_bias) {
+  if (c.batch == 0 || c.out_width == 0) {
+    std::fill_n(grad_kernel, c.weights(), T{}), std::fill_n(grad_bias, c.filters(), T{});
+    return;
+  }
+  DIFFOPS_DISPATCH(SumAll<T>)(cpu, Parts(c), input, grad, grad_kernel, grad_bias);
+}
+
+#define DIFFOPS_DEFINE(T)                               \
+  template int64_t KernelGradScratch<T>(const Conv1D&); \
+  template void ConvolveKernelGrad(const Cpu&, const Conv1D&, const T*, const T*, T*, T*);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops
+#endif

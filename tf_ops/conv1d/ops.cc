@@ -1,0 +1,166 @@
+// conv1d and its two gradients: their schemas and shape rules.
+#include <algorithm>
+
+#include "tf_ops/conv1d/conv1d.h"
+#include "tf_ops/core/op.h"
+
+namespace diffops {
+namespace {
+
+// All three ops take the inputs and the kernel. A gradient reads only the shape of the one that it
+// is the gradient to.
+enum Input { kInputs, kKernel, kBias, kGrad = kBias };
+
+struct Options {
+  int64_t stride, dilation, groups;
+  std::string_view padding;
+  bool channels_first;
+
+  explicit Options(const Attributes& attributes)
+      : stride(Count(attributes, "strides")),
+        dilation(Count(attributes, "dilation_rate")),
+        groups(Count(attributes, "groups")),
+        padding(attributes.String("padding")),
+        channels_first(attributes.String("data_format") == "channels_first") {}
+
+  static int64_t Count(const Attributes& attributes, const char* name) {
+    const int64_t value = attributes.Int(name);
+    if (value < 1 || value > kMaxConv1DSize) {
+      Refuse("`", name, "` must be from 1 to ", kMaxConv1DSize, ", got ", value, ".");
+    }
+    return value;
+  }
+
+  int64_t Span(int64_t taps) const { return taps == kUnknown ? kUnknown : (taps - 1) * dilation + 1; }
+
+  int64_t OutWidth(int64_t width, int64_t span) const {
+    if (width == kUnknown) return kUnknown;
+    if (padding != "valid") return CeilDiv(width, stride);
+    if (span == kUnknown) return kUnknown;
+    if (span > width) {
+      Refuse("`kernel` with its dilation must fit the padded input's width of ", width,
+             ", got a span of ", span, ".");
+    }
+    return (width - span) / stride + 1;
+  }
+
+  int64_t PadBefore(int64_t width, int64_t span) const {
+    if (padding == "causal") return span - 1;
+    if (padding == "valid") return 0;
+    return std::max<int64_t>((OutWidth(width, span) - 1) * stride + span - width, 0) / 2;
+  }
+};
+
+Sizes Match(const Options& options, const std::vector<Shape>& in) {
+  Sizes sizes;
+  options.channels_first ? sizes.Match("inputs", in[kInputs], {"B", "Cin", "W"})
+                         : sizes.Match("inputs", in[kInputs], {"B", "W", "Cin"});
+  sizes.Match("kernel", in[kKernel], {"K", "Cin/groups", "Cout"});
+  sizes.RequireAtMost("W", kMaxConv1DSize, "positions");
+  sizes.RequireAtMost("K", kMaxConv1DSize, "taps");
+  for (const char* name : {"Cin", "Cout"}) sizes.RequireAtMost(name, kMaxConv1DSize, "channels");
+  for (const auto& [name, what] : {std::pair("Cin", "channels of `inputs`"),
+                                   std::pair("Cout", "output channels of `kernel`")}) {
+    if (sizes[name] == kUnknown || sizes[name] % options.groups == 0) continue;
+    Refuse("`groups` must divide the ", sizes[name], " ", what, ", got ", options.groups, ".");
+  }
+  if (const int64_t all = sizes["Cin"], each = sizes["Cin/groups"];
+      all != kUnknown && each != kUnknown && all / options.groups != each) {
+    Refuse("`kernel` must have shape [K, Cin/groups, Cout] with Cin/groups = ", all / options.groups,
+           " (from `inputs`), got ", in[kKernel], ".");
+  }
+  if (sizes["K"] == 0) Refuse("`kernel` must have at least one tap, got ", in[kKernel], ".");
+  const int64_t span = options.Span(sizes["K"]);
+  sizes.Bind("span", span, "kernel");
+  sizes.RequireAtMost("span", kMaxConv1DSize, "positions in its dilated span");
+  sizes.Bind("Wout", options.OutWidth(sizes["W"], span), "inputs");
+  return sizes;
+}
+
+Shape OutputShape(const Options& options, const Sizes& sizes) {
+  Shape shape = {{sizes["B"], sizes["Wout"], sizes["Cout"]}};
+  if (options.channels_first) std::swap(shape.sizes[1], shape.sizes[2]);
+  return shape;
+}
+
+template <Conv1DPass kPass>
+std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
+  const Options options(attributes);
+  Sizes sizes = Match(options, in);
+  if (kPass == Conv1DPass::kForward) {
+    if (in.size() > kBias + 1) Refuse("`bias` must be one tensor, got ", in.size() - kBias, ".");
+    if (in.size() > kBias) sizes.Match("bias", in[kBias], {"Cout"});
+    return {OutputShape(options, sizes)};
+  }
+  RequireShape("grad_output", in[kGrad], OutputShape(options, sizes));
+  if (kPass == Conv1DPass::kInputGrad) return {in[kInputs]};
+  return {in[kKernel], {{sizes["Cout"]}}};
+}
+
+Conv1D Describe(const Call& call) {
+  const Options options(call.attributes);
+  const Shape &inputs = call.inputs[kInputs].shape, &kernel = call.inputs[kKernel].shape;
+  const int64_t width = inputs[options.channels_first ? 2 : 1], span = options.Span(kernel[0]);
+  return {inputs[0],
+          int(width),
+          int(options.OutWidth(width, span)),
+          int(options.groups),
+          int(kernel[1]),
+          int(kernel[2] / options.groups),
+          int(kernel[0]),
+          int(options.stride),
+          kernel[0] == 1 ? 1 : int(options.dilation),
+          int(options.PadBefore(width, span)),
+          options.channels_first};
+}
+
+template <Conv1DPass kPass>
+void Run(const Call& call) {
+  WithDeviceAndAnyFloat(call, call.inputs[kInputs].dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    const T *inputs = call.inputs[kInputs].as<T>(), *kernel = call.inputs[kKernel].as<T>();
+    const T* last = call.inputs.size() > kBias ? call.inputs[kBias].as<T>() : nullptr;
+    T* result = call.outputs[0].as<T>();
+    if constexpr (kPass == Conv1DPass::kForward) {
+      Convolve(device, Describe(call), inputs, kernel, {last, ActivationOf(call.attributes)}, result);
+    } else if constexpr (kPass == Conv1DPass::kInputGrad) {
+      ConvolveInputGrad(device, Describe(call), kernel, last, result);
+    } else {
+      ConvolveKernelGrad(device, Describe(call), inputs, last, result, call.outputs[1].as<T>());
+    }
+  });
+}
+
+template <Conv1DPass kPass>
+int64_t ScratchBytes(const Call& call) {
+  return WithDeviceAndAnyFloat(call, call.inputs[kInputs].dtype, [&](const auto& on, auto type) {
+    return Conv1DScratch<typename decltype(type)::type>(on, Describe(call), kPass);
+  });
+}
+
+template <Conv1DPass kPass>
+Op MakeOp(const char* name, const char* last_input, std::vector<std::string> outputs,
+          std::vector<std::string> attributes = {}) {
+  attributes.insert(attributes.end(),
+                    {"strides: int = 1", "padding: {'valid', 'same', 'causal'} = 'valid'",
+                     "dilation_rate: int = 1", "groups: int = 1",
+                     "data_format: {'channels_last', 'channels_first'} = 'channels_last'",
+                     kFloatTypeAttribute});
+  return {name,       {"inputs: T", "kernel: T", last_input},
+          outputs,    attributes,
+          Shapes<kPass>, Run<kPass>,
+          ScratchBytes<kPass>};
+}
+
+}  // namespace
+
+std::vector<Op> Conv1DOps() {
+  return {MakeOp<Conv1DPass::kForward>("Diffops>Conv1D", "bias: biases * T", {"output: T"},
+                                       {"biases: int >= 0", kActivationAttribute}),
+          MakeOp<Conv1DPass::kInputGrad>("Diffops>Conv1DInputGrad", "grad_output: T",
+                                         {"grad_inputs: T"}),
+          MakeOp<Conv1DPass::kKernelGrad>("Diffops>Conv1DKernelGrad", "grad_output: T",
+                                          {"grad_kernel: T", "grad_bias: T"})};
+}
+
+}  // namespace diffops

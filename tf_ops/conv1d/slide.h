@@ -1,0 +1,31 @@
+// The forward pass and the input's gradient as one problem.
+#pragma once
+
+#include "tf_ops/conv1d/conv1d.h"
+
+namespace diffops {
+
+// A matrix product whose rows are windows of `source`, and whose columns are (phase, channel). A
+// row q and a phase give position `q * row_step + phase * phase_step - shift` of `target`.
+//
+// The forward pass has one phase. The input's gradient has one for each set of taps that a stride
+// keeps apart. If its channels alone would be too few to fill a product's columns, it has one for each
+// tap instead, and the phases of neighbouring rows that land on one position are summed.
+struct Slide {
+  Sequences source, target;
+  int groups;
+  Windows windows;
+  int phases, row_step, phase_step, shift;
+  bool covers_target;  // If not, the other positions are zero.
+  int overlap;         // How many rows apart two phases that are summed may be.
+  // A window's tap t meets the kernel's tap `first_tap + phase + t * tap_step`, if that exists.
+  int kernel_taps, first_tap, tap_step;
+  bool transposed;  // Whether the kernel's last axis is the source's channels.
+
+  DIFFOPS_INLINE int columns() const { return phases * target.channels; }
+};
+
+Slide ForwardSlide(const Conv1D&);
+Slide InputGradSlide(const Conv1D&, bool may_overlap = true);
+
+}  // namespace diffops
