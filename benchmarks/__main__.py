@@ -1,16 +1,22 @@
 """Checks each workload against its reference, then times it beside its peers."""
 
 import argparse
+import fnmatch
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import conv1d, rasterise, sampling
+from benchmarks import conv1d, inner_product, rasterise, sampling
 from benchmarks.case import Case
 from benchmarks.kernels import KernelTimer
 
 ROOT = Path(__file__).resolve().parent.parent
-CASES: dict[str, Callable[[bool], Case]] = {**rasterise.CASES, **sampling.CASES, **conv1d.CASES}
+CASES: dict[str, Callable[[bool], Case]] = {
+    **rasterise.CASES,
+    **sampling.CASES,
+    **conv1d.CASES,
+    **inner_product.CASES,
+}
 
 
 def build_timer() -> Path:
@@ -22,10 +28,12 @@ def build_timer() -> Path:
 
 def kernel_times(case: Case, library: Path) -> dict[str, str]:
     cells = {}
-    for label, deterministic in {"kernels": False, "deterministic": True}.items():
+    modes = {"kernels": False} | ({} if case.always_deterministic else {"deterministic": True})
+    for label, deterministic in modes.items():
         timer = KernelTimer(library, deterministic=deterministic, tf32=case.tf32)
         case.check(case.run_kernels(timer))
-        cells[label] = f"{timer.milliseconds[0]:.3f} / {sum(timer.milliseconds):.3f}"
+        totals = [timer.milliseconds[0], sum(timer.milliseconds)][: len(timer.milliseconds)]
+        cells[label] = " / ".join(f"{time:.{3 if time > 0.02 else 4}f}" for time in totals)
         cells[f"{label} scratch, MiB"] = f"{timer.scratch_bytes / 2**20:.1f}"
     return cells
 
@@ -36,11 +44,12 @@ def wall_times(case: Case, on_gpu: bool) -> dict[str, str]:
     ours = {"diffops": (case.call, False), "diffops, XLA": (case.call, True)}
     steps = {}
     for label, (function, jit_compile) in {**ours, **case.tensorflow_peers()}.items():
-        steps[label, "forward"], steps[label, "both"] = wall_time.steps(case, function, jit_compile)
+        passes = wall_time.steps(case, function, jit_compile)
+        steps.update({(label, index): step for index, step in enumerate(passes)})
         if label in ours:
-            case.check([result.numpy() for result in steps[label, "both"]()])
+            case.check([result.numpy() for result in passes[-1]()])
     if not on_gpu:
-        steps.update({(label, "forward"): step for label, step in case.cpu_peers().items()})
+        steps.update({(label, 0): step for label, step in case.cpu_peers().items()})
     cells: dict[str, list[str]] = {}
     for (label, _), time in wall_time.milliseconds(steps, on_gpu).items():
         cells.setdefault(label, []).append(f"{time:.3f}" if on_gpu else f"{time:.1f}")
@@ -49,13 +58,17 @@ def wall_times(case: Case, on_gpu: bool) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
+    parser.add_argument(
+        "rows",
+        nargs="*",
+        help=f"names or patterns such as 'ffn*' (default: all), of {', '.join(CASES)}",
+    )
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--kernels-only", action="store_true", help="on the GPU, skip TensorFlow")
     parser.add_argument("--timer", type=Path, help="a libkernel_timer.so that is already built")
     args = parser.parse_args()
     on_gpu = args.device == "gpu" or args.kernels_only
-    if unknown := set(args.rows) - set(CASES):
+    if unknown := {row for row in args.rows if not fnmatch.filter(CASES, row)}:
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     library = on_gpu and (args.timer or build_timer()).resolve()
     if not args.kernels_only:
@@ -69,8 +82,10 @@ def main() -> None:
 
     print("Milliseconds, forward / forward and backward.")
     header: list[str] = []
-    for name in args.rows or CASES:
+    for name in [name for row in args.rows or ["*"] for name in fnmatch.filter(CASES, row)]:
         case = CASES[name](on_gpu)
+        if case.tf32 and not on_gpu:
+            continue
         cells = kernel_times(case, library) if library else {}
         if not args.kernels_only:
             cells |= wall_times(case, on_gpu)

@@ -9,7 +9,6 @@ import numpy as np
 
 from benchmarks.kernels import KernelTimer
 
-
 # By a row's suffix: the type, whether TF32 is on, and the mean error allowed.
 PRECISIONS = {
     "": (np.float32, False, 1e-5),
@@ -22,7 +21,8 @@ class Case(ABC):
     """A workload. Its `results` are the output, then the gradient to each of `inputs`."""
 
     inputs: Sequence[np.ndarray]  # Those that take gradients.
-    grad: np.ndarray  # To the output.
+    grad: np.ndarray | None  # To the output, unless there is no backward pass.
+    always_deterministic = False
     tf32 = False  # Whether float32 products may be rounded.
 
     @abstractmethod

@@ -15,11 +15,14 @@ CHECKED = 2  # The examples whose output and input gradient are compared, at eac
 
 
 class Convolution(Case):
+    always_deterministic = True
+    grad: np.ndarray
+
     def __init__(self, name: str, precision: str, data_format: str, on_gpu: bool) -> None:
         batch, width, ins, outs, taps, dilation, padding = workloads.CONV1D[name]
         dtype, self.tf32, self.tolerance = PRECISIONS[precision]
         batch //= 1 if on_gpu else 32
-        self.first = data_format == "channels_first"
+        self.on_gpu, self.first = on_gpu, data_format == "channels_first"
         self.options = {"padding": padding, "dilation_rate": dilation, "data_format": data_format}
         out_width = width - (taps - 1) * dilation * (padding == "valid")
         inputs, self.grad = (
@@ -35,7 +38,13 @@ class Convolution(Case):
         return diffops.conv1d(*inputs, **self.options)
 
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
-        options = {**self.options, "strides": 1, "groups": 1, "activation": "linear"}
+        options = {
+            **self.options,
+            "strides": 1,
+            "groups": 1,
+            "activation": "linear",
+            "algorithm": "direct",
+        }
         attributes = "".join(f"{name}={value};" for name, value in options.items())
         backward = [*self.inputs[:2], self.grad]
         return [
@@ -65,10 +74,18 @@ class Convolution(Case):
             require_close(name, found, expected, self.tolerance)
 
     def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+        import tensorflow as tf
+
         from diffops.ops._stock_conv1d import convolve
 
         def stock(inputs: Any, kernel: Any, bias: Any) -> Any:
-            return convolve(inputs, kernel, [bias], strides=1, groups=1, **self.options)
+            options = {**self.options, "strides": 1, "groups": 1}
+            if self.on_gpu or not self.first:
+                return convolve(inputs, kernel, [bias], **options)
+            # As Keras does, since TensorFlow's CPU kernels take only channels last.
+            options["data_format"] = "channels_last"
+            output = convolve(tf.transpose(inputs, [0, 2, 1]), kernel, [bias], **options)
+            return tf.transpose(output, [0, 2, 1])
 
         return {"TensorFlow": (stock, False), "TensorFlow, XLA": (stock, True)}
 

@@ -1,7 +1,9 @@
 // Runs an op's kernels on the GPU without TensorFlow, between CUDA events. kernels.py calls it.
 #include <algorithm>
+#include <chrono>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tf_ops/all_ops.h"
@@ -36,22 +38,29 @@ std::shared_ptr<void> AllocatePoisoned(int64_t bytes) {
   return {memory, cudaFree};
 }
 
+// Calls are timed in rounds. The stream is held until a whole round is queued, so that the host's
+// time to launch does not count.
 double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
-  std::vector<cudaEvent_t> events(repeats + 1);
-  for (cudaEvent_t& event : events) CheckCuda(cudaEventCreate(&event));
-  for (int i = 0; i < repeats / 4; ++i) op.Run(call);
-  CheckCuda(cudaEventRecord(events[0]));
-  for (int i = 0; i < repeats; ++i) {
+  constexpr int kCalls = 10;
+  cudaEvent_t start, end;
+  CheckCuda(cudaEventCreate(&start));
+  CheckCuda(cudaEventCreate(&end));
+  op.Run(call);
+  std::vector<float> times(CeilDiv(repeats, kCalls));
+  for (float& time : times) {
+    const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
+    CheckCuda(cudaLaunchHostFunc(nullptr, hold, nullptr));
     op.Run(call);
-    CheckCuda(cudaEventRecord(events[i + 1]));
+    CheckCuda(cudaEventRecord(start));
+    for (int i = 0; i < kCalls; ++i) op.Run(call);
+    CheckCuda(cudaEventRecord(end));
+    CheckCuda(cudaEventSynchronize(end));
+    CheckCuda(cudaEventElapsedTime(&time, start, end));
   }
-  CheckCuda(cudaDeviceSynchronize());
-  std::vector<float> times(repeats);
-  for (int i = 0; i < repeats; ++i)
-    CheckCuda(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
-  for (cudaEvent_t event : events) CheckCuda(cudaEventDestroy(event));
+  CheckCuda(cudaEventDestroy(start));
+  CheckCuda(cudaEventDestroy(end));
   std::sort(times.begin(), times.end());
-  return times[repeats / 2];
+  return times[times.size() / 2] / kCalls;
 }
 
 void Time(Timing& timing) {

@@ -56,7 +56,7 @@ class KernelTimer:
     ) -> list[np.ndarray]:
         """Returns the results. `outputs` gives only their shapes and types."""
         results = [np.empty(like.shape, like.dtype) for like in outputs]
-        arrays = [*map(np.ascontiguousarray, inputs), *results]
+        arrays = [*(np.asarray(x, order="C") for x in inputs), *results]
         tensors = (_Tensor * len(arrays))(*map(_describe, arrays))
         timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
         timing.deterministic, timing.tf32 = self.deterministic, self.tf32

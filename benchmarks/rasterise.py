@@ -14,6 +14,8 @@ from tests.reference import rasterise as reference
 
 
 class Scene(Case):
+    grad: np.ndarray
+
     def __init__(self, name: str, on_gpu: bool) -> None:
         *self.inputs, self.faces = workloads.scene(name)
         self.grad = np.random.default_rng(1).standard_normal(self.inputs[0].shape, np.float32)

@@ -17,6 +17,7 @@ from tests.reference import sampling as reference
 
 
 class Sampling(Case):
+    grad: np.ndarray
     op: str
     attributes: str
 

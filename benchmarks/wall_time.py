@@ -12,10 +12,13 @@ from benchmarks.case import Case
 Step = Callable[[], Any]
 
 
-def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> tuple[Step, Step]:
-    """Returns the forward pass, and the forward and backward passes together."""
+def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> list[Step]:
+    """Returns the forward pass and, if there is one, that with the backward pass."""
     tf.config.experimental.enable_tensor_float_32_execution(case.tf32)
-    inputs, grad = [tf.identity(x) for x in case.inputs], tf.identity(case.grad)
+    inputs = [tf.identity(x) for x in case.inputs]
+    forward = tf.function(lambda *inputs: [function(*inputs)], jit_compile=jit_compile)
+    if case.grad is None:
+        return [lambda: forward(*inputs)]
 
     def both(inputs: list[tf.Tensor], grad: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
@@ -23,8 +26,8 @@ def steps(case: Case, function: Callable[..., Any], jit_compile: bool) -> tuple[
             output = function(*inputs)
         return [output, *map(tf.convert_to_tensor, tape.gradient(output, inputs, grad))]
 
-    forward, backward = (tf.function(f, jit_compile=jit_compile) for f in (function, both))
-    return lambda: forward(*inputs), lambda: backward(inputs, grad)
+    grad, backward = tf.identity(case.grad), tf.function(both, jit_compile=jit_compile)
+    return [lambda: forward(*inputs), lambda: backward(inputs, grad)]
 
 
 def milliseconds(timed: Mapping[Any, Step], on_gpu: bool) -> dict[Any, float]:

@@ -54,3 +54,11 @@ def test_classify_motions_gets_the_same_accuracy_from_both_layers(device, tmp_pa
     result = run_example("classify_motions.py", device, tmp_path)
     assert figure(result, "keras.layers.Conv1D accuracy") >= 0.95
     assert figure(result, "diffops.layers.Conv1D accuracy") >= 0.95
+
+
+def test_quantize_minilm_keeps_the_embeddings_in_a_quarter_of_the_size(device, tmp_path):
+    result = run_example("quantize_minilm.py", device, tmp_path)
+    assert figure(result, "float32, least cosine") >= 0.99999
+    assert figure(result, "int8, least cosine") >= 0.99
+    assert figure(result, "int8, same nearest") == 1
+    assert figure(result, "int8, megabytes") < 0.26 * figure(result, "float32, megabytes")

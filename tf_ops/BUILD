@@ -11,6 +11,7 @@ cc_library(
         "//tf_ops/activation",
         "//tf_ops/conv1d",
         "//tf_ops/core",
+        "//tf_ops/inner_product",
         "//tf_ops/rasterise",
         "//tf_ops/sampling",
     ],

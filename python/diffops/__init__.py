@@ -6,8 +6,19 @@ from diffops import _library  # noqa: F401
 # isort: split
 from diffops import layers, raw_ops
 from diffops.ops.conv1d import conv1d
+from diffops.ops.inner_product import inner_product
+from diffops.ops.quantized import quantized_inner_product
 from diffops.ops.rasterise import rasterise
 from diffops.ops.sampling import deformable_attention, deformable_conv2d
 
 __version__ = "0.1.0"
-__all__ = ["conv1d", "deformable_attention", "deformable_conv2d", "layers", "rasterise", "raw_ops"]
+__all__ = [
+    "conv1d",
+    "deformable_attention",
+    "deformable_conv2d",
+    "inner_product",
+    "layers",
+    "quantized_inner_product",
+    "rasterise",
+    "raw_ops",
+]

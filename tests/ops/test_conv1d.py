@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import diffops
 from tests.reference import products as reference
-from tests.support import TOLERANCES, assert_all_close, assert_close, gradients_of, refused
+from tests.support import TOLERANCES, Runner, assert_all_close, assert_close, gradients_of, refused
 
 LAYOUTS = ["channels_last", "channels_first"]
 direct = functools.partial(diffops.conv1d, algorithm="direct")
@@ -132,6 +132,41 @@ def test_usual_shapes(eager, rng, sizes, options, data_format, dtype):
     compare(eager, direct, rng, *sizes, dtype=dtype, data_format=data_format, **options)
 
 
+@settings(max_examples=40)
+@given(st.data())
+def test_winograd_matches_numpy(eager, data):
+    def pick(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    groups, width = pick(1, 2), pick(100, 47, 75, 1100)
+    sizes = (
+        1 + 1500 // width,
+        width,
+        groups * pick(32, 20, 27, 64),
+        groups * pick(32, 19, 48),
+        pick(30, 8, 13, 23),
+    )
+    options = {"padding": pick("valid", "same", "causal"), "data_format": pick(*LAYOUTS)}
+    options |= {"groups": groups, "strides": pick(1, 1, 2), "dtype": pick(*TOLERANCES)}
+    winograd = functools.partial(diffops.conv1d, algorithm="winograd")
+    compare(eager, winograd, np.random.default_rng(0), *sizes, **options)
+
+
+def test_winograd_is_about_as_accurate_as_direct(rng):
+    arrays, grad = make(rng, 40, 100, 32, 32, 30), rng.standard_normal((40, 71, 32), np.float32)
+    expected = reference.conv1d(*arrays, grad=grad)
+    with tf.device("cpu"):
+        results = [
+            Runner("cpu", "eager").with_gradients(
+                diffops.conv1d, *arrays, grad=grad, algorithm=name
+            )
+            for name in ("direct", "winograd")
+        ]
+    for plain, paired, exact in list(zip(*results, expected, strict=True))[:3]:
+        assert not np.array_equal(plain, paired)
+        assert np.std(paired - exact) < 2 * np.std(plain - exact)
+
+
 @pytest.mark.parametrize("dtype", list(TOLERANCES))
 @pytest.mark.parametrize("activation", list(reference.ACTIVATIONS))
 def test_activations(eager, conv1d, rng, activation, dtype):
@@ -141,7 +176,9 @@ def test_activations(eager, conv1d, rng, activation, dtype):
     assert_close(eager(conv1d, *arrays, activation=activation), expected, TOLERANCES[dtype])
     # In half precision the slope is rounded too.
     tolerance = TOLERANCES[dtype] * (2 if "16" in dtype else 1)
-    compare(eager, conv1d, rng, 2, 50, 5, 19, 3, dtype=dtype, activation=activation, tolerance=tolerance)
+    compare(
+        eager, conv1d, rng, 2, 50, 5, 19, 3, dtype=dtype, activation=activation, tolerance=tolerance
+    )
 
 
 @pytest.mark.parametrize("activation", ["gelu", "silu"])
@@ -219,7 +256,9 @@ def test_a_batch_over_65535(eager, conv1d, rng, groups):
 def test_the_kernel_gradient_is_accurate_at_batch_100000(eager, conv1d, rng, mean):
     # With a mean, every term has one sign, and a sum that truncates or runs too long drifts.
     few = 100
-    inputs, kernel, _ = make(rng, few, 100, 32, 32, 30) if eager.device == "gpu" else make(rng, few, 40, 8, 8, 10)
+    inputs, kernel, _ = (
+        make(rng, few, 100, 32, 32, 30) if eager.device == "gpu" else make(rng, few, 40, 8, 8, 10)
+    )
     inputs += 3 * mean
     grad = 3 * mean + rng.standard_normal(reference.conv1d(inputs, kernel).shape, np.float32)
     expected = 100_000 // few * reference.conv1d(inputs, kernel, grad=grad)[2]
@@ -235,11 +274,13 @@ def test_the_kernel_gradient_is_accurate_at_batch_100000(eager, conv1d, rng, mea
 @pytest.mark.parametrize("data_format", LAYOUTS)
 @pytest.mark.parametrize("spike", [np.nan, np.inf, 1e30])
 @pytest.mark.parametrize(("ins", "taps", "groups"), [(3, 5, 1), (32, 30, 1), (9, 3, 9)])
-def test_a_spike_stays_in_its_windows(eager, conv1d, rng, ins, taps, groups, spike, data_format, dtype):
+def test_a_spike_stays_in_its_windows(
+    eager, conv1d, rng, ins, taps, groups, spike, data_format, dtype
+):
     for strides, dilation in (1, 1), (2, 3):
         options = {"strides": strides, "dilation_rate": dilation, "groups": groups}
         options |= {"padding": "causal", "data_format": data_format}
-        inputs, kernel, bias = make(rng, 3, 200, ins, 18, taps, dtype, **options)
+        inputs, kernel, bias = make(rng, 6, 200, ins, 18, taps, dtype, **options)
         clean = eager(conv1d, inputs, kernel, bias, **options)
         place = (1, 0, 98) if data_format == "channels_first" else (1, 98, 0)
         marked = np.zeros(inputs.shape)
@@ -275,7 +316,11 @@ def test_takes_no_bias_lists_variables_and_tuples(device, conv1d):
     [
         ([None, 10, 4], {"strides": 2}, [None, 4, 6]),
         ([2, None, 4], {"padding": "same"}, [2, None, 6]),
-        ([2, 4, 9], {"padding": "causal", "strides": 2, "data_format": "channels_first"}, [2, 6, 5]),
+        (
+            [2, 4, 9],
+            {"padding": "causal", "strides": 2, "data_format": "channels_first"},
+            [2, 6, 5],
+        ),
         (None, {}, [None, None, 6]),
     ],
 )
@@ -295,10 +340,18 @@ def test_static_shapes(conv1d, inputs, options, expected):
         ([(2, 9, 4), (3, 4, 6)], {"strides": 2**40}, "`strides` must be from 1 to"),
         ([(2, 9, 4), (3, 4, 6)], {"dilation_rate": -1}, "`dilation_rate` must be .* 1, got -1"),
         ([(2, 9, 4), (3, 4, 6)], {"dilation_rate": 5}, "width of 9, got a span of 11"),
-        ([(2, 9, 4), (3, 4, 6)], {"dilation_rate": 2**29, "padding": "same"}, "`kernel` may have at most"),
+        (
+            [(2, 9, 4), (3, 4, 6)],
+            {"dilation_rate": 2**29, "padding": "same"},
+            "`kernel` may have at most",
+        ),
         ([(2, 2, 128), (3, 128, 128)], {}, "`kernel` .* width of 2, got a span of 3"),
         ([(2, 9, 4), (0, 4, 6)], {}, "`kernel` must have at least one tap"),
-        ([(2, 9, 128), (3, 128, 128), (5,)], {}, r"`bias` must have shape \[Cout\] with Cout = 128"),
+        (
+            [(2, 9, 128), (3, 128, 128), (5,)],
+            {},
+            r"`bias` must have shape \[Cout\] with Cout = 128",
+        ),
         ([(9, 4), (3, 4, 6)], {}, r"`inputs` must have shape \[B, W, Cin\], got "),
         ([(2, 9, 4), (3, 4, 6)], {"padding": "SAME"}, "`padding` must be .*, got 'SAME'"),
         ([(2, 9, 4), (3, 4, 6)], {"data_format": "NWC"}, "`data_format` must be"),
@@ -320,5 +373,7 @@ def test_huge_strides_and_dilations_read_nothing_outside(eager, conv1d, rng):
             actual = eager.with_gradients(
                 conv1d, *arrays, grad=grad, strides=strides, dilation_rate=2**28 - 1, **options
             )
-            expected = reference.conv1d(*arrays, grad=grad, strides=strides, dilation_rate=9, **options)
+            expected = reference.conv1d(
+                *arrays, grad=grad, strides=strides, dilation_rate=9, **options
+            )
             assert_all_close(actual, expected, TOLERANCES["float32"])

@@ -1,5 +1,6 @@
-"""conv1d, the inner product and their activations, in float64."""
+"""conv1d, the inner product and their activations."""
 
+import ml_dtypes
 import numpy as np
 from scipy.special import expit, ndtr
 
@@ -42,7 +43,12 @@ def conv1d(
     padded = np.pad(inputs, [(0, 0), (before, after), (0, 0)])
     starts = np.arange(0, padded.shape[1] - span + 1, strides)
     pieces = [
-        (k, starts + k * dilation_rate, slice(g * ins, (g + 1) * ins), slice(g * outs, (g + 1) * outs))
+        (
+            k,
+            starts + k * dilation_rate,
+            slice(g * ins, (g + 1) * ins),
+            slice(g * outs, (g + 1) * outs),
+        )
         for k in range(taps)
         for g in range(groups)
     ]
@@ -60,3 +66,52 @@ def conv1d(
         to_kernel[k, :, o] = np.tensordot(padded[:, at, c], grad[..., o], [(0, 1), (0, 1)])
     to_bias = [] if bias is None else [grad.sum((0, 1))]
     return [turn(output), turn(to_padded[:, before : before + width]), to_kernel, *to_bias]
+
+
+def inner_product(inputs, kernel, bias=None, *, transpose_kernel=False, activation=None, grad=None):
+    """Returns the output or, given `grad`, that and the gradient to each array."""
+    inputs, kernel = np.float64(inputs), np.float64(kernel)
+    kernel = np.moveaxis(kernel, 0, -1) if transpose_kernel else kernel
+    sums = np.tensordot(inputs, kernel, kernel.ndim - 1) + (0 if bias is None else np.float64(bias))
+    output, slope = ACTIVATIONS[activation](sums)
+    if grad is None:
+        return output
+    grad, leading = np.float64(grad) * slope, tuple(range(sums.ndim - 1))
+    to_kernel = np.tensordot(inputs, grad, [leading, leading])
+    return [
+        output,
+        np.tensordot(grad, kernel, [-1, -1]),
+        np.moveaxis(to_kernel, -1, 0) if transpose_kernel else to_kernel,
+        *([] if bias is None else [grad.sum(leading)]),
+    ]
+
+
+def integer_sums(inputs, kernel, input_zero_point=0, kernel_zero_point=0, transpose_kernel=False):
+    """Exact, since float64 holds every integer below 2^53."""
+    inputs, kernel = np.float64(inputs) - input_zero_point, np.float64(kernel) - kernel_zero_point
+    return inner_product(inputs, kernel, transpose_kernel=transpose_kernel).astype(np.int64)
+
+
+def quantized_inner_product(
+    inputs,
+    kernel,
+    bias=None,
+    *,
+    input_scale,
+    kernel_scale,
+    output_scale=1.0,
+    output_zero_point=0,
+    output_dtype="float32",
+    activation=None,
+    **options,
+):
+    """In float32, step by step. `input_scale` is one number, or has the shape of the rows."""
+    scale = np.float32(input_scale)[..., None] * np.float32(kernel_scale)
+    real = integer_sums(inputs, kernel, **options).astype(np.float32) * scale
+    real = np.float32(ACTIVATIONS[activation](np.float64(real if bias is None else real + bias))[0])
+    output = real / np.float32(output_scale) + np.float32(output_zero_point)
+    if "int" in output_dtype:
+        limits = np.iinfo(output_dtype)
+        output = np.clip(np.rint(np.float64(output)), limits.min, limits.max)
+    with np.errstate(over="ignore"):
+        return output.astype(ml_dtypes.bfloat16 if output_dtype == "bfloat16" else output_dtype)

@@ -14,6 +14,11 @@ namespace diffops::HWY_NAMESPACE {
 
 #include "tf_ops/activation/formulas.h"
 
+template <class A>
+DIFFOPS_INLINE Lanes<A> Relu(Lanes<A> x) {
+  return Select(x < Lanes<A>(0), Lanes<A>(0), x);
+}
+
 DIFFOPS_INLINE Lanes<float> NormalTail(Lanes<float> x) { return ApproximateNormalTail(x); }
 
 DIFFOPS_INLINE Lanes<double> NormalTail(Lanes<double> x) {
@@ -38,8 +43,9 @@ DIFFOPS_INLINE Lanes<double> Tanh(Lanes<double> x) {
 
 // Writes `activation(from + bias)` for [rows, count]. `bias` may be null.
 template <class From, class Bias, class To>
-HWY_NOINLINE void ActivateRows(const From* from, int64_t from_step, const Bias* bias, Activation activation,
-                               int64_t rows, int64_t count, To* to, int64_t to_step) {
+HWY_NOINLINE void ActivateRows(const From* from, int64_t from_step, const Bias* bias,
+                               Activation activation, int64_t rows, int64_t count, To* to,
+                               int64_t to_step) {
   constexpr int64_t kCount = Lanes<Wide<To>>::kCount;
   const auto all = [&](auto chosen) HWY_ATTR {
     for (; rows > 0; --rows, from += from_step, to += to_step) {

@@ -1,6 +1,6 @@
 // Activations and their gradients, alone, on the GPU. A thread takes 16 bytes.
 #include "tf_ops/activation/activation.cuh"
-#include "tf_ops/core/packs.cuh"
+#include "tf_ops/core/parts.cuh"
 
 namespace diffops {
 namespace cuda {
@@ -78,6 +78,49 @@ __global__ void GradientOfAll(Activation chosen, int64_t count, const T* saved, 
   Write(values, count - first, to + first);
 }
 
+// A block takes `across` packs of columns, and every `parts`-th set of rows.
+template <class T, int kCount>
+__global__ void __launch_bounds__(kThreads)
+    GradientOfColumns(EpilogueGrad<T> e, int across, int parts, Wide<T>* sums_of_parts) {
+  constexpr int kAtOnce = 2;
+  __shared__ Wide<T> of_threads[kCount][kThreads];
+  const int strips = gridDim.x / parts, part = blockIdx.x / strips, down = kThreads / across;
+  const int64_t first_column = int64_t{blockIdx.x % strips} * across * kCount;
+  const int64_t column = first_column + threadIdx.x % across * kCount, step = parts * down;
+  Wide<T> sums[kCount] = {};
+  for (int64_t row = part * down + threadIdx.x / across; row < e.rows && column < e.columns;
+       row += kAtOnce * step) {
+    Pack<T, kCount> saved[kAtOnce] = {}, grad[kAtOnce] = {};
+#pragma unroll
+    for (int n = 0; n < kAtOnce; ++n) {
+      const int64_t index = (row + n * step) * e.columns + column;
+      if (row + n * step >= e.rows) continue;
+      grad[n] = Pack<T, kCount>::Load(e.grad + index);
+      if (e.to) saved[n] = Pack<T, kCount>::Load(e.saved + index);
+    }
+    WithActivation(e.activation, [&](Activation activation) {
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        Wide<T> values[kCount];
+#pragma unroll
+        for (int i = 0; i < kCount; ++i)
+          sums[i] += values[i] = TimesSlope(activation, saved[n][i], grad[n][i]);
+        if (e.to && row + n * step < e.rows)
+          Pack<T, kCount>::Store(e.to + (row + n * step) * e.columns + column, values);
+      }
+    });
+  }
+  LetNextKernelStart();
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) of_threads[i][threadIdx.x] = sums[i];
+  __syncthreads();
+  if (const int index = threadIdx.x; index < across * kCount && first_column + index < e.columns) {
+    Wide<T> sum = 0;
+    for (int i = 0; i < down; ++i) sum += of_threads[index % kCount][i * across + index / kCount];
+    sums_of_parts[part * e.columns + first_column + index] = sum;
+  }
+}
+
 template <class T>
 Grid GridFor(int64_t count) {
   return {CeilDiv(count, kThreads * kPack<T>), kThreads};
@@ -99,7 +142,20 @@ void ActivationGrad(const Gpu& gpu, Activation activation, int64_t count, const 
   Launch(gpu, cuda::GradientOfAll<T>, cuda::GridFor<T>(count), activation, count, saved, grad, to);
 }
 
+template <class T>
+void Backpropagate(const Gpu& gpu, const EpilogueGrad<T>& e) {
+  auto* sums = static_cast<Wide<T>*>(gpu.scratch);
+  const int parts = EpilogueGradParts(e.rows, e.columns);
+  WithPackCount<T>(e.columns % 16, [&](auto count) {
+    const int across = 1 << CeilLog2(std::min<int64_t>(e.columns / count, kWarp));
+    Launch(gpu, cuda::GradientOfColumns<T, count>,
+           {CeilDiv(e.columns / count, across) * parts, cuda::kThreads}, e, across, parts, sums);
+  });
+  AddParts<T>(gpu, sums, parts, e.columns, e.grad_bias, 0, nullptr);
+}
+
 #define DIFFOPS_DEFINE(T)                                                          \
+  template void Backpropagate(const Gpu&, const EpilogueGrad<T>&);                 \
   template void Activate(const Gpu&, Epilogue<T>, int64_t, int64_t, const T*, T*); \
   template void ActivationGrad(const Gpu&, Activation, int64_t, const T*, const T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)

@@ -15,6 +15,15 @@ DIFFOPS_INLINE float ExpOfNegative(float x) {
 #endif
 }
 DIFFOPS_INLINE double ExpOfNegative(double x) { return exp(x); }
+DIFFOPS_INLINE double Relu(double x) { return x < 0 ? 0 : x; }
+DIFFOPS_INLINE float Relu(float x) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x < 0 ? 0 : x;
+#endif
+}
 DIFFOPS_INLINE float Tanh(float x) { return tanhf(x); }
 DIFFOPS_INLINE double Tanh(double x) { return tanh(x); }
 DIFFOPS_INLINE float NormalTail(float x);

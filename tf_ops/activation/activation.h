@@ -1,6 +1,7 @@
 // The activations that conv1d and the inner product fuse, and the kernels that run them alone.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "tf_ops/core/attributes.h"
@@ -35,5 +36,25 @@ template <class T>
 void ActivationGrad(const Cpu&, Activation, int64_t count, const T* saved, const T* grad, T* to);
 template <class T>
 void ActivationGrad(const Gpu&, Activation, int64_t count, const T* saved, const T* grad, T* to);
+
+// The gradient through an Epilogue on [rows, columns], in one pass: ActivationGrad, and the sums of
+// its columns. Without an activation, `saved` and `to` may be null.
+template <class T>
+struct EpilogueGrad {
+  Activation activation;
+  int64_t rows, columns;
+  const T *saved, *grad;
+  T *to, *grad_bias;
+};
+
+// The rows are summed in this many parts, and the scratch holds a Wide row for each.
+inline int EpilogueGradParts(int64_t rows, int64_t columns) {
+  return std::clamp<int64_t>(std::min(rows / 32, (1 << 19) / (columns + 1)), 1, 1024);
+}
+
+template <class T>
+void Backpropagate(const Cpu&, const EpilogueGrad<T>&);
+template <class T>
+void Backpropagate(const Gpu&, const EpilogueGrad<T>&);
 
 }  // namespace diffops

@@ -17,8 +17,8 @@ void ActivateRange(Epilogue<T> epilogue, int64_t columns, const T* from, T* to, 
                    int64_t end) {
   while (begin < end) {
     const int64_t column = begin % columns, count = std::min(columns - column, end - begin);
-    ActivateRows(from + begin, 0, epilogue.bias ? epilogue.bias + column : nullptr, epilogue.activation,
-                1, count, to + begin, 0);
+    ActivateRows(from + begin, 0, epilogue.bias ? epilogue.bias + column : nullptr,
+                 epilogue.activation, 1, count, to + begin, 0);
     begin += count;
   }
 }
@@ -30,6 +30,28 @@ void GradientOfRange(Activation activation, int64_t count, const T* saved, const
     StoreNarrow(TimesSlope(activation, LoadWide(saved + i, left), LoadWide(grad + i, left)), to + i,
                 left);
   }
+}
+
+template <class T>
+void GradientOfColumns(const Cpu& cpu, const EpilogueGrad<T>& e) {
+  auto* const sums = static_cast<Wide<T>*>(cpu.scratch);
+  const int64_t parts = EpilogueGradParts(e.rows, e.columns), share = CeilDiv(e.rows, parts),
+                columns = e.columns;
+  const auto add = [&](const auto* row, Wide<T>* to) HWY_ATTR {
+    ActivateRows(to, 0, row, Activation::kLinear, 1, columns, to, 0);
+  };
+  cpu.ParallelRanges(
+      parts, (1 << 16) / (share * columns + 1), [&](int64_t part, int64_t end) HWY_ATTR {
+        std::fill(sums + part * columns, sums + end * columns, 0);
+        for (int64_t row = part * share; row < std::min(end * share, e.rows); ++row) {
+          const int64_t first = row * columns;
+          if (e.to)
+            GradientOfRange(e.activation, columns, e.saved + first, e.grad + first, e.to + first);
+          add((e.to ? e.to : e.grad) + first, sums + row / share * columns);
+        }
+      });
+  for (int64_t part = 1; part < parts; ++part) add(sums + part * columns, sums);
+  Convert(sums, columns, e.grad_bias);
 }
 
 }  // namespace
@@ -59,7 +81,13 @@ void ActivationGrad(const Cpu& cpu, Activation activation, int64_t count, const 
   });
 }
 
+template <class T>
+void Backpropagate(const Cpu& cpu, const EpilogueGrad<T>& e) {
+  DIFFOPS_DISPATCH(GradientOfColumns<T>)(cpu, e);
+}
+
 #define DIFFOPS_DEFINE(T)                                                          \
+  template void Backpropagate(const Cpu&, const EpilogueGrad<T>&);                 \
   template void Activate(const Cpu&, Epilogue<T>, int64_t, int64_t, const T*, T*); \
   template void ActivationGrad(const Cpu&, Activation, int64_t, const T*, const T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)

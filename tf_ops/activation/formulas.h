@@ -1,5 +1,6 @@
 // The activations and their slopes. V is a number or a vector of them (core/scalar.h). Included
-// inside the namespace of each device, after its ExpOfNegative, NormalTail and Tanh.
+// inside the namespace of each device, after its ExpOfNegative, NormalTail, Relu and Tanh. NaN
+// stays NaN.
 
 template <class V>
 DIFFOPS_INLINE V Sigmoid(V x) {
@@ -18,7 +19,7 @@ template <class V>
 DIFFOPS_INLINE V Activated(Activation activation, V x) {
   switch (activation) {
     case Activation::kRelu:
-      return Select(x < V(0), V(0), x);  // NaN stays NaN.
+      return Relu(x);
     case Activation::kGelu:
       return x * NormalBelow(x);
     case Activation::kSilu:

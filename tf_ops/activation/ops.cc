@@ -1,4 +1,5 @@
-// An activation alone, and its gradient: their schemas and shape rules.
+// An activation alone, and its gradient with or without that of a bias: their schemas and shape
+// rules.
 #include "tf_ops/activation/activation.h"
 #include "tf_ops/core/op.h"
 
@@ -41,6 +42,28 @@ void RunGrad(const Call& call) {
   });
 }
 
+std::vector<Shape> EpilogueShapes(const Attributes& attributes, const std::vector<Shape>& in) {
+  if (in[0].rank() == 0) Refuse("`saved` must have at least one axis, got [].");
+  return {GradShapes(attributes, in)[0], {{in[0].has_rank ? in[0][-1] : kUnknown}}};
+}
+
+int64_t RowsOf(const Shape& shape) { return shape.elements() / shape[-1]; }
+
+void RunEpilogueGrad(const Call& call) {
+  const Tensor& saved = call.inputs[0];
+  WithDeviceAndAnyFloat(call, saved.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    Backpropagate<T>(
+        device, {ActivationOf(call.attributes), RowsOf(saved.shape), saved.shape[-1], saved.as<T>(),
+                 call.inputs[1].as<T>(), call.outputs[0].as<T>(), call.outputs[1].as<T>()});
+  });
+}
+
+int64_t EpilogueScratchBytes(const Call& call) {
+  const Shape& shape = call.inputs[0].shape;
+  return EpilogueGradParts(RowsOf(shape), shape[-1]) * shape[-1] * sizeof(double);
+}
+
 }  // namespace
 
 std::vector<Op> ActivationOps() {
@@ -52,7 +75,14 @@ std::vector<Op> ActivationOps() {
        {"grad_inputs: T"},
        attributes,
        GradShapes,
-       RunGrad}};
+       RunGrad},
+      {"Diffops>BiasActivationGrad",
+       {"saved: T", "grad_output: T"},
+       {"grad_inputs: T", "grad_bias: T"},
+       attributes,
+       EpilogueShapes,
+       RunEpilogueGrad,
+       EpilogueScratchBytes}};
 }
 
 }  // namespace diffops

@@ -35,6 +35,10 @@ def _present_archs(ctx):
     numbers = [line.strip().replace(".", "") for line in listed.stdout.splitlines()]
     return sorted({int(n): None for n in numbers if n.isdigit() and int(n) >= _OLDEST})
 
+def _name(arch):
+    # Hopper's fastest matrix instructions are in sm_90a alone.
+    return "90a" if arch == 90 else str(arch)
+
 def _choose_archs(ctx, nvcc):
     """Returns the architectures, oldest first, and the reason if there are none."""
     asked = ctx.getenv("DIFFOPS_CUDA_ARCHS", "").replace(" ", "")
@@ -47,7 +51,7 @@ def _choose_archs(ctx, nvcc):
     known = _known_archs(ctx, nvcc)
     if asked == "all":
         # Code for X.0 runs on every X.y.
-        return [str(n) for n in known if n == _OLDEST or n % 10 == 0], None
+        return [_name(n) for n in known if n == _OLDEST or n % 10 == 0], None
     if asked:
         for arch in asked.split(","):
             if arch.rstrip("af") not in [str(n) for n in known]:
@@ -56,7 +60,7 @@ def _choose_archs(ctx, nvcc):
         return sorted(asked.split(","), key = lambda arch: int(arch.rstrip("af"))), None
 
     # A GPU newer than nvcc compiles the embedded PTX.
-    usable = {str(max([k for k in known if k <= n])): None for n in _present_archs(ctx)}
+    usable = {_name(max([k for k in known if k <= n])): None for n in _present_archs(ctx)}
     return usable.keys(), "no GPU of sm_%d or later is present" % _OLDEST
 
 def _link_toolkit(ctx, nvcc):

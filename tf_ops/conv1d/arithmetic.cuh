@@ -41,7 +41,8 @@ struct Fragment {
       bits[i] = RoundToTf32(bits[i]);
       const float rest = whole - __uint_as_float(bits[i]);
       // The left operand has four registers.
-      const auto pair = kCount == 4 ? __floats2bfloat162_rn(rest, whole) : __floats2bfloat162_rn(whole, rest);
+      const auto pair =
+          kCount == 4 ? __floats2bfloat162_rn(rest, whole) : __floats2bfloat162_rn(whole, rest);
       memcpy(&pairs[i], &pair, 4);
     }
   }

@@ -1,6 +1,7 @@
 // A one-dimensional cross-correlation, and the two other products that are its derivatives:
 //
-//   output[b, p, o] = sum over k and c of input[b, p * stride + k * dilation - pad, c] kernel[k, c, o]
+//   output[b, p, o] = sum over k and c of input[b, p * stride + k * dilation - pad, c] kernel[k, c,
+//   o]
 //
 // where c runs over the channels of o's group.
 #pragma once
@@ -36,6 +37,7 @@ struct Conv1D {
   int groups, in_channels, out_channels;  // The channels are those of one group.
   int taps, stride, dilation, pad;
   bool channels_first;
+  bool winograd;  // Whether the CPU may use winograd.h.
 
   DIFFOPS_INLINE Sequences input() const { return Arrange(in_width, in_channels); }
   DIFFOPS_INLINE Sequences output() const { return Arrange(out_width, out_channels); }
@@ -54,17 +56,17 @@ struct Conv1D {
 
 enum class Conv1DPass { kForward, kInputGrad, kKernelGrad };
 
-#define DIFFOPS_DECLARE(Device)                                                                   \
-  template <class T>                                                                              \
-  int64_t Conv1DScratch(const Device&, const Conv1D&, Conv1DPass);                                \
-  template <class T>                                                                              \
-  void Convolve(const Device&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>,       \
-                T* output);                                                                       \
-  template <class T>                                                                              \
-  void ConvolveInputGrad(const Device&, const Conv1D&, const T* kernel, const T* grad,            \
-                         T* grad_input);                                                          \
-  template <class T>                                                                              \
-  void ConvolveKernelGrad(const Device&, const Conv1D&, const T* input, const T* grad,            \
+#define DIFFOPS_DECLARE(Device)                                                             \
+  template <class T>                                                                        \
+  int64_t Conv1DScratch(const Device&, const Conv1D&, Conv1DPass);                          \
+  template <class T>                                                                        \
+  void Convolve(const Device&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>, \
+                T* output);                                                                 \
+  template <class T>                                                                        \
+  void ConvolveInputGrad(const Device&, const Conv1D&, const T* kernel, const T* grad,      \
+                         T* grad_input);                                                    \
+  template <class T>                                                                        \
+  void ConvolveKernelGrad(const Device&, const Conv1D&, const T* input, const T* grad,      \
                           T* grad_kernel, T* grad_bias);
 DIFFOPS_DECLARE(Cpu)
 DIFFOPS_DECLARE(Gpu)

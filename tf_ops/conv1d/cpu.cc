@@ -4,9 +4,15 @@
 namespace diffops {
 namespace {
 
-Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
-  const Conv1D dense = IsDepthwise(c) ? AsOneGroup(c) : c;
-  return pass == Conv1DPass::kForward ? ForwardSlide(dense) : InputGradSlide(dense, !IsDepthwise(c));
+CpuSlide SlideOf(const Conv1D& c, Conv1DPass pass) {
+  const bool depthwise = IsDepthwise(c);
+  const Conv1D dense = depthwise ? AsOneGroup(c) : c;
+  const Slide slide = pass == Conv1DPass::kForward ? ForwardSlide(dense)
+                                                   : InputGradSlide(dense, depthwise ? 0 : 15);
+  return {slide, depthwise,
+          c.winograd && !depthwise
+              ? Winograd(slide.windows, c.batch, slide.source.channels, slide.columns())
+              : Winograd()};
 }
 
 }  // namespace
@@ -14,18 +20,19 @@ Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
 template <class T>
 int64_t Conv1DScratch(const Cpu&, const Conv1D& c, Conv1DPass pass) {
   if (pass == Conv1DPass::kKernelGrad) return KernelGradScratch<T>(c);
-  return SlideScratch<T>(SlideOf(c, pass), IsDepthwise(c));
+  return SlideScratch<T>(SlideOf(c, pass));
 }
 
 template <class T>
-void Convolve(const Cpu& cpu, const Conv1D& c, const T* input, const T* kernel, Epilogue<T> epilogue,
-              T* output) {
-  RunSlide(cpu, SlideOf(c, Conv1DPass::kForward), IsDepthwise(c), input, kernel, epilogue, output);
+void Convolve(const Cpu& cpu, const Conv1D& c, const T* input, const T* kernel,
+              Epilogue<T> epilogue, T* output) {
+  RunSlide(cpu, SlideOf(c, Conv1DPass::kForward), input, kernel, epilogue, output);
 }
 
 template <class T>
-void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, const T* kernel, const T* grad, T* grad_input) {
-  RunSlide<T>(cpu, SlideOf(c, Conv1DPass::kInputGrad), IsDepthwise(c), grad, kernel, {}, grad_input);
+void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, const T* kernel, const T* grad,
+                       T* grad_input) {
+  RunSlide<T>(cpu, SlideOf(c, Conv1DPass::kInputGrad), grad, kernel, {}, grad_input);
 }
 
 #define DIFFOPS_DEFINE(T)                                                                 \

@@ -13,7 +13,8 @@ bool SuitsTensorCores(const Conv1D& c) {
 }
 
 Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
-  return pass == Conv1DPass::kForward ? ForwardSlide(c) : InputGradSlide(c);
+  return pass == Conv1DPass::kForward ? ForwardSlide(c)
+                                      : InputGradSlide(c, c.channels_first ? 8 : 15);
 }
 
 // Zero if the plain kernel is to run.
@@ -61,8 +62,8 @@ int64_t Conv1DScratch(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
 }
 
 template <class T>
-void Convolve(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel, Epilogue<T> epilogue,
-              T* output) {
+void Convolve(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel,
+              Epilogue<T> epilogue, T* output) {
   if (TrySlide(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
   cuda::PlainForward(gpu, c, input, kernel, epilogue, output);
 }
@@ -90,10 +91,10 @@ void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T
   if (count > 0) AddParts(gpu, parts, count, c.weights(), grad_kernel, c.filters(), grad_bias);
 }
 
-#define DIFFOPS_DEFINE(T) \
-  template int64_t Conv1DScratch<T>(const Gpu&, const Conv1D&, Conv1DPass);             \
+#define DIFFOPS_DEFINE(T)                                                                 \
+  template int64_t Conv1DScratch<T>(const Gpu&, const Conv1D&, Conv1DPass);               \
   template void Convolve(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
-  template void ConvolveInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);   \
+  template void ConvolveInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);     \
   template void ConvolveKernelGrad(const Gpu&, const Conv1D&, const T*, const T*, T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
 

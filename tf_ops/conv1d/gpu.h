@@ -16,14 +16,16 @@ void RunSlide(const Gpu&, const Slide&, const T* source, const T* kernel, Epilog
 // A kernel's gradient is summed in parts, each of `weights() + filters()` numbers: the kernel's and
 // then the bias's. These write at most `most` parts, and return how many.
 template <class T>
-int KernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most, float* parts);
+int KernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
+                    float* parts);
 template <class T>
 int PlainKernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
                          Wide<T>* parts, T* grad_kernel, T* grad_bias);
 
 // Without tensor cores.
 template <class T>
-void PlainForward(const Gpu&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>, T* output);
+void PlainForward(const Gpu&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>,
+                  T* output);
 template <class T>
 void PlainInputGrad(const Gpu&, const Conv1D&, const T* kernel, const T* grad, T* grad_input);
 

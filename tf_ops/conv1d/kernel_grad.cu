@@ -3,7 +3,6 @@
 // A block owns some taps, input channels and output channels, keeps their sums in registers, and
 // walks its share of the tiles. Each tile of the input comes with the gradient to its rows.
 #include "tf_ops/conv1d/gpu.h"
-#include "tf_ops/conv1d/knob.h"
 #include "tf_ops/conv1d/stage.cuh"
 
 namespace diffops::cuda {
@@ -31,18 +30,21 @@ struct Plan {
       const int across = CeilDiv(taps * held, warp_units);
       int down = 1;
       while (2 * down * across * columns <= most_warps && 2 * down <= most_parts) down *= 2;
-      for (int rows = Knob("GROWS", 512); rows >= 16 * down; rows /= 2) {
+      for (int rows = 512; rows >= 16 * down; rows /= 2) {
         const int example_rows = ExampleRows(windows, rows);
         const Tile x(windows, example_rows, rows, taps, held);
-        const Tile y({c.out_width, 1, 1, 1, 0}, example_rows, rows, 1, columns * kWarpColumns / unit);
+        const Tile y({c.out_width, 1, 1, 1, 0}, example_rows, rows, 1,
+                     columns * kWarpColumns / unit);
         const bool too_few = rows > 128 && c.batch * c.out_width < 128 * rows;
         if (too_few || x.size + y.size > most_warps * kUnitsPerWarp) continue;
         // In units fetched, for each row. Few warps leave the multiprocessor idle, and small
         // blocks overlap their loads and products better.
         const double multiplying = 2.0 * across * columns * warp_units / 8 *
                                    (1 + 0.5 * most_warps / (across * columns * down));
-        const double cost = (most_warps == kMostWarps ? 1.1 : 1) * (double(x.size + y.size + 256 * most_warps) / rows + multiplying) *
-                            CeilDiv(c.taps, taps) * CeilDiv(units, held) * CeilDiv(column_sets, columns);
+        const double cost = (most_warps == kMostWarps ? 1.1 : 1) *
+                            (double(x.size + y.size + 256 * most_warps) / rows + multiplying) *
+                            CeilDiv(c.taps, taps) * CeilDiv(units, held) *
+                            CeilDiv(column_sets, columns);
         if (cost < least) {
           least = cost, tile = x, grad_tile = y;
           window_warps = across, column_warps = columns, row_warps = down;
@@ -53,9 +55,7 @@ struct Plan {
     // As even as the limit allows.
     const auto share = [](int count, int most) { return CeilDiv(count, CeilDiv(count, most)); };
     for (const int most_warps : {kMostWarps / 2, kMostWarps}) {
-      if (Knob("GW", most_warps) != most_warps) continue;
       for (int columns = 1; columns <= std::min(column_sets, 4); columns *= 2) {
-        if (Knob("GWN", columns) != columns) continue;
         const int capacity = most_warps / columns * warp_units;
         for (int most = 32; most >= 2; most /= 2) {
           if (most > capacity || (most >= 2 * units && most > 2)) continue;
@@ -71,7 +71,10 @@ struct Plan {
     tiles = tile.Count(c.batch);
   }
 
-  DIFFOPS_INLINE int threads() const { return window_warps * column_warps * row_warps * kWarp; }
+  DIFFOPS_INLINE int threads() const {
+    // Warps left over only help to fill the tiles.
+    return RoundUp(window_warps * column_warps * row_warps, 4) * kWarp;
+  }
   DIFFOPS_INLINE int64_t blocks() const {
     return int64_t{groups} * tap_blocks * unit_blocks * column_blocks;
   }
@@ -121,7 +124,8 @@ class Multiplier {
   }
 
   // Adds the products of rows [begin, end).
-  __device__ __forceinline__ void Run(int begin, int end, float (&sums)[kFragments][kFragments][4]) const {
+  __device__ __forceinline__ void Run(int begin, int end,
+                                      float (&sums)[kFragments][kFragments][4]) const {
     int2 next = WindowsOf(begin);
 #pragma unroll 1
     for (int row = begin; row < end; row += kStepRows) {
@@ -136,7 +140,8 @@ class Multiplier {
     return kHalf ? int2{windows_[row], 0} : *reinterpret_cast<const int2*>(windows_ + row);
   }
 
-  __device__ __forceinline__ void Step(int row, int2 window, float (&sums)[kFragments][kFragments][4]) const {
+  __device__ __forceinline__ void Step(int row, int2 window,
+                                       float (&sums)[kFragments][kFragments][4]) const {
     Fragment<2> b[kFragments];
     const char* grad = grad_ + row * grad_pitch_;
     if constexpr (kHalf) {
@@ -187,7 +192,8 @@ __device__ __forceinline__ void AddToBias(const Tile& tile, const Shared& shared
   for (; row < tile.rows; row += 4 * step) {
 #pragma unroll
     for (int at = row, n = 0; n < 4; ++n, at += step) {
-      const Pack<T, kUnit> pack = {at < tile.rows ? shared.grad_tile[at * tile.pitch + unit] : uint4{0, 0, 0, 0}};
+      const Pack<T, kUnit> pack = {at < tile.rows ? shared.grad_tile[at * tile.pitch + unit]
+                                                  : uint4{0, 0, 0, 0}};
 #pragma unroll
       for (int i = 0; i < kUnit; ++i) sums[i] += pack[i];
     }
@@ -204,7 +210,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 2)
     constexpr int kUnit = Math::kUnit;
     const Shared shared(plan, kUnit);
     const Tile& tile = plan.tile;
-    unsigned block = blockIdx.x, warp = threadIdx.x / kWarp;
+    unsigned block = blockIdx.x, warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
     const auto take = [](unsigned& from, unsigned count) {
       const int remainder = from % count;
       from /= count;
@@ -224,27 +230,32 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 2)
     for (int64_t index = share; index < plan.tiles; index += shares) {
       const Origin origin(tile, index);
       __syncthreads();
-      Stager<T>(plan.grad_tile, plan.grad, grad, origin, group, 0, block_column).Fill(shared.grad_tile);
+      Stager<T>(plan.grad_tile, plan.grad, grad, origin, group, 0, block_column)
+          .Fill(shared.grad_tile);
       Stager<T>(tile, plan.input, input, origin, group, first_tap, first_channel).Fill(shared.tile);
 #pragma unroll 1
       for (int i = FreshThreadIndex(); i < tile.rows; i += blockDim.x) {
         shared.windows[i] = 16 * tile.FrameOf(origin.row, i) * tile.pitch;
       }
       AwaitTiles<Math>(shared.tile, tile.size + plan.grad_tile.size);
-      Multiplier<Math>(plan, shared, first_number, warp_column).Run(warp * warp_rows, (warp + 1) * warp_rows, sums);
+      if (warp < plan.row_warps)
+        Multiplier<Math>(plan, shared, first_number, warp_column)
+            .Run(warp * warp_rows, (warp + 1) * warp_rows, sums);
       if (has_bias) AddToBias<T, kUnit>(plan.grad_tile, shared);
     }
 
     LetNextKernelStart();
-    const int filters = plan.groups * plan.grad.channels, columns = plan.grad.channels - block_column;
+    const int filters = plan.groups * plan.grad.channels,
+              columns = plan.grad.channels - block_column;
     const int64_t part_size = plan.weights + filters;
     parts += share * plan.row_warps * part_size + group * plan.grad.channels + block_column;
 #pragma unroll
-    for (int i = 0; i < 2 * kFragments; ++i) {
+    for (int i = 0; i < 2 * kFragments && warp < plan.row_warps; ++i) {
       const int number = first_number + i / 2 * 16 + Multiplier<Math>::NumberOf(i % 2);
       int tap = number / kUnit;
       const int channel = first_channel + tile.by_units.Split(tap) * kUnit + number % kUnit;
-      if (tap >= min(tile.taps, tile.windows.taps - first_tap) || channel >= plan.input.channels) continue;
+      if (tap >= min(tile.taps, tile.windows.taps - first_tap) || channel >= plan.input.channels)
+        continue;
       float* to = parts + warp * part_size +
                   (int64_t{first_tap + tap} * plan.input.channels + channel) * filters;
 #pragma unroll
@@ -266,7 +277,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 2)
       for (int thread = column / kUnit; thread < blockDim.x; thread += plan.grad_tile.units) {
         sum += shared.bias[column % kUnit * blockDim.x + thread];
       }
-      for (int i = 0; i < plan.row_warps; ++i) parts[i * part_size + plan.weights + column] = i ? 0 : sum;
+      for (int i = 0; i < plan.row_warps; ++i)
+        parts[i * part_size + plan.weights + column] = i ? 0 : sum;
     }
   }
 }
@@ -283,9 +295,8 @@ int KernelGradParts(const Gpu& gpu, const Conv1D& c, const T* input, const T* gr
     const int resident = ResidentBlocks(SumWindows<Math>, plan.threads(), shared_bytes);
     const int shares = std::clamp<int64_t>(resident / plan.blocks(), 1,
                                            std::min<int64_t>(most / plan.row_warps, plan.tiles));
-    if (Knob("SHOW", 0)) printf("dw rows %d taps %d units %d warps %d %d %d blocks %d shares %d smem %d\n", plan.tile.rows, plan.tile.taps, plan.tile.units, plan.window_warps, plan.column_warps, plan.row_warps, int(plan.blocks()), shares, shared_bytes);
-    Launch(gpu, SumWindows<Math>, {shares * plan.blocks(), plan.threads(), shared_bytes}, plan, input,
-           grad, shares, parts);
+    Launch(gpu, SumWindows<Math>, {shares * plan.blocks(), plan.threads(), shared_bytes}, plan,
+           input, grad, shares, parts);
     return shares * plan.row_warps;
   });
 }

@@ -16,9 +16,13 @@ namespace {
 struct Parts {
   Conv1D c;
   bool depthwise;
+  Winograd winograd;
   int64_t entries, sets, size, count;
 
-  explicit Parts(const Conv1D& given) : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
+  explicit Parts(const Conv1D& given)
+      : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
+    if (c.winograd && !depthwise)
+      winograd = Winograd(c.windows(), c.batch, c.in_channels, c.out_channels);
     entries = int64_t{c.taps} * (depthwise ? 1 : c.in_channels) + 1;
     sets = CeilDiv(c.out_channels, kWidestPanel);
     size = c.groups * sets * entries * kWidestPanel;
@@ -49,8 +53,10 @@ class Summer {
         c_(parts.c),
         input_(input),
         grad_(grad),
-        strip_(c_.windows(), c_.in_channels, 1),
-        panel_(strip_.capacity() * kPanel<A>) {}
+        strip_(c_.windows(), c_.in_channels, 1, parts.winograd.is_used() ? 600 : 192,
+               parts.winograd),
+        panel_(strip_.capacity() * kPanel<A>),
+        pairs_(strip_.capacity() * kPanel<A>) {}
 
   // Overwrites the sums of one group's column sets [first, last).
   void Run(int64_t begin, int64_t end, int group, int64_t first, int64_t last, Wide<T>* part) {
@@ -64,7 +70,12 @@ class Summer {
         A* sums = sets + column / kWidestPanel * set_size + column % kWidestPanel;
         const int rows = FillPanel(group, column);
         WithPanelVectors<A>(columns - column, [&](auto vectors) HWY_ATTR {
-          parts_.depthwise ? MultiplyChannels(column, sums) : Multiply<vectors>(sums);
+          if (parts_.depthwise) return MultiplyChannels(column, sums);
+          const int m = parts_.winograd.size, paired = parts_.winograd.runs * m;
+          Multiply<vectors>({paired, 1, c_.taps - paired}, 0, 1, panel_.data(), sums, nullptr);
+          for (int i = 0; i < m && paired; ++i) {
+            for (int j = 0; j <= i; ++j) MultiplyPair<vectors>(i, j, sums);
+          }
         });
         AddToBias(rows, sums + (parts_.entries - 1) * kWidestPanel);
       }
@@ -75,43 +86,78 @@ class Summer {
   using A = Wide<T>;
   using V = Lanes<A>;
 
-  DIFFOPS_INLINE static void AddTo(A* to, V value) { (V::Load(to) + value).Store(to); }
-
   int FillPanel(int group, int column) const {
     const int count = std::min(kPanel<A>, c_.out_channels - column);
     int rows = 0;
     for (const auto& segment : strip_.segments()) {
       A* to = panel_.data() + rows * kPanel<A>;
       if (count < kPanel<A>) std::fill_n(to, segment.rows * kPanel<A>, A(0));
-      CopyMatrix(PositionsOf(c_.output(), grad_, segment.example, segment.first, 1, group).From(0, column),
-                 segment.rows, count, Strided<A>{to, kPanel<A>, 1});
+      CopyMatrix(
+          PositionsOf(c_.output(), grad_, segment.example, segment.first, 1, group).From(0, column),
+          segment.rows, count, Strided<A>{to, kPanel<A>, 1});
       rows += segment.rows;
     }
     return rows;
   }
 
+  struct Taps {
+    int first, step, count;
+  };
+
+  // Multiplies the windows of every `every`-th row, moved by `shift`, with the rows of `panels`.
+  // Adds that to the taps' entries of `sums` and, unless it is null, of `twin`.
   template <int kVectors>
-  HWY_NOINLINE void Multiply(A* sums) const {
-    const int64_t entries = parts_.entries - 1, row_step = strip_.row_step();
+  HWY_NOINLINE void Multiply(Taps taps, int64_t shift, int every, const A* panels, A* sums,
+                             A* twin) const {
+    const int64_t channels = c_.in_channels, entries = taps.count * channels,
+                  row_step = every * strip_.row_step();
     const A* const start = strip_.segments()[0].windows;
-    const A* tap = start;
-    int channel = 0;
-    for (int64_t first = 0; first < entries; first += kBlockRows, sums += kBlockRows * kWidestPanel) {
+    int64_t tap = taps.first, channel = 0;
+    for (int64_t first = 0; first < entries; first += kBlockRows) {
       const A* numbers[kBlockRows];
+      int64_t places[kBlockRows];
       for (int i = 0; i < kBlockRows; ++i) {
-        numbers[i] = first + i < entries ? tap + channel : start;
-        if (++channel == c_.in_channels) channel = 0, tap += strip_.tap_step();
+        numbers[i] = first + i < entries ? start + tap * strip_.tap_step() + channel : start;
+        places[i] = (tap * channels + channel) * kWidestPanel;
+        if (++channel == channels) channel = 0, tap += taps.step;
       }
       Block<A, kVectors> block;
-      const A* panel = panel_.data();
+      const A* panel = panels;
       for (const auto& segment : strip_.segments()) {
-        block.Add(numbers, segment.windows - start, row_step, panel, segment.rows);
-        panel += segment.rows * kPanel<A>;
+        const int rows = CeilDiv(segment.rows, every);
+        block.Add(numbers, segment.windows - start + shift, row_step, panel, rows);
+        panel += rows * kPanel<A>;
       }
       block.ForEach([&](int i, int j, V sum) HWY_ATTR {
-        if (first + i < entries) AddTo(sums + i * kWidestPanel + j, sum);
+        if (first + i >= entries) return;
+        AddTo(sums + places[i] + j, sum);
+        if (twin) AddTo(twin + places[i] + j, sum);
       });
     }
+  }
+
+  // The gradient to one product of winograd.h goes to both of its taps.
+  template <int kVectors>
+  void MultiplyPair(int i, int j, A* sums) const {
+    const int m = parts_.winograd.size;
+    const A* grad = panel_.data();
+    A* to = pairs_.data();
+    for (const auto& segment : strip_.segments()) {
+      for (int row = 0; row < segment.rows; row += m, to += kPanel<A>) {
+        for (int k = 0; k < kPanel<A>; k += V::kCount) {
+          const V first = row + i < segment.rows ? V::Load(grad + (row + i) * kPanel<A> + k) : V(0);
+          const V second =
+              j < i && row + j < segment.rows ? V::Load(grad + (row + j) * kPanel<A> + k) : V(0);
+          (first + second).Store(to + k);
+        }
+      }
+      grad += segment.rows * kPanel<A>;
+    }
+    const int64_t tap_size = int64_t{c_.in_channels} * kWidestPanel;
+    const int64_t shift =
+        i * strip_.tap_step() + (j < i ? j * strip_.tap_step() : strip_.to_differences());
+    Multiply<kVectors>({0, m, parts_.winograd.runs}, shift, m, pairs_.data(), sums + i * tap_size,
+                       j < i ? sums + j * tap_size : nullptr);
   }
 
   void MultiplyChannels(int column, A* sums) const {
@@ -142,11 +188,12 @@ class Summer {
   const Conv1D& c_;
   const T *const input_, *const grad_;
   Strip<A> strip_;
-  const Buffer<A> panel_;
+  const Buffer<A> panel_, pairs_;
 };
 
 template <class T>
-void SumAll(const Cpu& cpu, const Parts& parts, const T* input, const T* grad, T* grad_kernel, T* grad_bias) {
+void SumAll(const Cpu& cpu, const Parts& parts, const T* input, const T* grad, T* grad_kernel,
+            T* grad_bias) {
   using A = Wide<T>;
   using V = Lanes<A>;
   const Conv1D& c = parts.c;
@@ -154,7 +201,8 @@ void SumAll(const Cpu& cpu, const Parts& parts, const T* input, const T* grad, T
   const int64_t rows = c.batch * c.out_width, share = CeilDiv(rows, parts.count);
   // Each task fills its own strips, so columns are divided only for threads left idle.
   const int64_t whole = parts.count * c.groups;
-  const int64_t sets = CeilDiv(parts.sets, std::min(CeilDiv(2 * cpu.threads + 1, whole), parts.sets));
+  const int64_t sets =
+      CeilDiv(parts.sets, std::min(CeilDiv(2 * cpu.threads + 1, whole), parts.sets));
   const int64_t pieces = CeilDiv(parts.sets, sets);
   const double cost = double(share + 8) * parts.entries * sets * kWidestPanel;
   cpu.ParallelRanges(whole * pieces, (1 << 21) / cost, [&](int64_t i, int64_t end) HWY_ATTR {
@@ -199,7 +247,8 @@ int64_t KernelGradScratch(const Conv1D& c) {
 }
 
 template <class T>
-void ConvolveKernelGrad(const Cpu& cpu, const Conv1D& c, const T* input, const T* grad, T* grad_kernel, T* grad_bias) {
+void ConvolveKernelGrad(const Cpu& cpu, const Conv1D& c, const T* input, const T* grad,
+                        T* grad_kernel, T* grad_bias) {
   if (c.batch == 0 || c.out_width == 0) {
     std::fill_n(grad_kernel, c.weights(), T{}), std::fill_n(grad_bias, c.filters(), T{});
     return;

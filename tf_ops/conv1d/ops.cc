@@ -31,7 +31,9 @@ struct Options {
     return value;
   }
 
-  int64_t Span(int64_t taps) const { return taps == kUnknown ? kUnknown : (taps - 1) * dilation + 1; }
+  int64_t Span(int64_t taps) const {
+    return taps == kUnknown ? kUnknown : (taps - 1) * dilation + 1;
+  }
 
   int64_t OutWidth(int64_t width, int64_t span) const {
     if (width == kUnknown) return kUnknown;
@@ -66,8 +68,8 @@ Sizes Match(const Options& options, const std::vector<Shape>& in) {
   }
   if (const int64_t all = sizes["Cin"], each = sizes["Cin/groups"];
       all != kUnknown && each != kUnknown && all / options.groups != each) {
-    Refuse("`kernel` must have shape [K, Cin/groups, Cout] with Cin/groups = ", all / options.groups,
-           " (from `inputs`), got ", in[kKernel], ".");
+    Refuse("`kernel` must have shape [K, Cin/groups, Cout] with Cin/groups = ",
+           all / options.groups, " (from `inputs`), got ", in[kKernel], ".");
   }
   if (sizes["K"] == 0) Refuse("`kernel` must have at least one tap, got ", in[kKernel], ".");
   const int64_t span = options.Span(sizes["K"]);
@@ -111,7 +113,8 @@ Conv1D Describe(const Call& call) {
           int(options.stride),
           kernel[0] == 1 ? 1 : int(options.dilation),
           int(options.PadBefore(width, span)),
-          options.channels_first};
+          options.channels_first,
+          call.attributes.String("algorithm") == "winograd"};
 }
 
 template <Conv1DPass kPass>
@@ -122,7 +125,8 @@ void Run(const Call& call) {
     const T* last = call.inputs.size() > kBias ? call.inputs[kBias].as<T>() : nullptr;
     T* result = call.outputs[0].as<T>();
     if constexpr (kPass == Conv1DPass::kForward) {
-      Convolve(device, Describe(call), inputs, kernel, {last, ActivationOf(call.attributes)}, result);
+      Convolve(device, Describe(call), inputs, kernel, {last, ActivationOf(call.attributes)},
+               result);
     } else if constexpr (kPass == Conv1DPass::kInputGrad) {
       ConvolveInputGrad(device, Describe(call), kernel, last, result);
     } else {
@@ -145,10 +149,13 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
                     {"strides: int = 1", "padding: {'valid', 'same', 'causal'} = 'valid'",
                      "dilation_rate: int = 1", "groups: int = 1",
                      "data_format: {'channels_last', 'channels_first'} = 'channels_last'",
-                     kFloatTypeAttribute});
-  return {name,       {"inputs: T", "kernel: T", last_input},
-          outputs,    attributes,
-          Shapes<kPass>, Run<kPass>,
+                     "algorithm: {'direct', 'winograd'} = 'direct'", kFloatTypeAttribute});
+  return {name,
+          {"inputs: T", "kernel: T", last_input},
+          outputs,
+          attributes,
+          Shapes<kPass>,
+          Run<kPass>,
           ScratchBytes<kPass>};
 }
 

@@ -24,7 +24,8 @@ struct Strip {
     return int64_t{RoundUp(CeilDiv(of.width, kEach), lanes)} * of.channels * c.groups;
   }
 
-  __device__ __forceinline__ Strip(const Conv1D& c, const Sequences& of) : step(Lanes(c, of.width)) {
+  __device__ __forceinline__ Strip(const Conv1D& c, const Sequences& of)
+      : step(Lanes(c, of.width)) {
     const int channels = of.channels * c.groups, strips = RoundUp(CeilDiv(of.width, kEach), step);
     int64_t rest = ThreadIndex();
     const int inner = Take(rest, c.channels_first ? strips : channels);
@@ -58,7 +59,8 @@ __global__ void Forward(Conv1D c, const T* __restrict__ input, const T* __restri
   for (int j = 0; j < c.in_channels; ++j, input += in.channel_step) {
 #pragma unroll 2
     for (int tap = 0; tap < c.taps; ++tap) {
-      const auto weight = Widen(kernel[(int64_t{tap} * c.in_channels + j) * c.filters() + strip.channel]);
+      const auto weight =
+          Widen(kernel[(int64_t{tap} * c.in_channels + j) * c.filters() + strip.channel]);
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
         const int at = starts[i] + tap * c.dilation;
@@ -118,7 +120,8 @@ __global__ void KernelGrad(Conv1D c, const T* __restrict__ input, const T* __res
   int64_t block = blockIdx.x;
   const int first_tap = Strip::Take(block, CeilDiv(c.taps, kEach)) * kEach;
   const int channel = Strip::Take(block, max(c.in_channels, 1));
-  const int filter = Strip::Take(block, CeilDiv(c.filters(), across)) * across + threadIdx.x % across;
+  const int filter =
+      Strip::Take(block, CeilDiv(c.filters(), across)) * across + threadIdx.x % across;
   const int down = kThreads / across, taps = c.in_channels ? min(kEach, c.taps - first_tap) : 0;
   const int64_t rows = c.batch * c.out_width, share = CeilDiv(rows, shares);
   const int64_t first = block * share + threadIdx.x / across, end = min(rows, (block + 1) * share);
@@ -186,7 +189,8 @@ void PlainForward(const Gpu& gpu, const Conv1D& c, const T* input, const T* kern
 }
 
 template <class T>
-void PlainInputGrad(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad, T* grad_input) {
+void PlainInputGrad(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad,
+                    T* grad_input) {
   Launch(gpu, c.stride > 1 ? InputGrad<T, true> : InputGrad<T, false>, GridFor(c, c.input()), c,
          Divisor(c.stride), kernel, grad, grad_input);
 }
@@ -204,10 +208,11 @@ int PlainKernelGradParts(const Gpu& gpu, const Conv1D& c, const T* input, const 
   return shares > 1 ? shares : 0;
 }
 
-#define DIFFOPS_DEFINE(T)                                                                     \
-  template void PlainForward(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
-  template void PlainInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);            \
-  template int PlainKernelGradParts(const Gpu&, const Conv1D&, const T*, const T*, int, Wide<T>*, T*, T*);
+#define DIFFOPS_DEFINE(T)                                                                         \
+  template void PlainForward(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*);     \
+  template void PlainInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);                \
+  template int PlainKernelGradParts(const Gpu&, const Conv1D&, const T*, const T*, int, Wide<T>*, \
+                                    T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
 
 }  // namespace diffops::cuda

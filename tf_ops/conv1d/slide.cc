@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tf_ops/conv1d/knob.h"
-
 namespace diffops {
 
 Slide ForwardSlide(const Conv1D& c) {
@@ -13,11 +11,13 @@ Slide ForwardSlide(const Conv1D& c) {
 
 // With tap = phase + j * period, output p sends its gradient to the padded position
 // (p + j * dilation) * c.stride + phase * c.dilation. The first factor is the row.
-Slide InputGradSlide(const Conv1D& c, bool may_overlap) {
+Slide InputGradSlide(const Conv1D& c, int few_channels) {
   const int reach = (c.taps - 1) * c.dilation;
-  if (may_overlap && c.stride == 1 && c.in_channels < Knob("THIN", 16) && c.taps > 1 && reach <= 48 && c.taps * c.in_channels <= 128) {
+  if (c.stride == 1 && c.in_channels <= few_channels && c.taps > 1 && reach <= 48 &&
+      c.taps * c.in_channels <= 128) {
     const Windows windows = {c.in_width + reach, 1, 1, 1, reach - c.pad};
-    return {c.output(), c.input(), c.groups, windows, c.taps, 1, c.dilation, reach, true, reach, c.taps, 0, 0, true};
+    return {c.output(), c.input(), c.groups, windows, c.taps, 1, c.dilation,
+            reach,      true,      reach,    c.taps,  0,      0, true};
   }
   const int common = std::gcd(c.stride, c.dilation);
   const int period = c.stride / common, dilation = c.dilation / common;
@@ -26,8 +26,10 @@ Slide InputGradSlide(const Conv1D& c, bool may_overlap) {
   const int first = CeilDiv(std::max(c.pad - (phases - 1) * c.dilation, 0), c.stride);
   const int rows = std::max((c.in_width - 1 + c.pad) / c.stride + 1 - first, 1);
   const Windows windows = {rows, taps, 1, dilation, (taps - 1) * dilation - first};
-  return {c.output(), c.input(), c.groups, windows, phases, c.stride, c.dilation,
-          c.pad - first * c.stride, covers, 0, c.taps, (taps - 1) * period, -period, true};
+  return {c.output(), c.input(), c.groups,   windows,
+          phases,     c.stride,  c.dilation, c.pad - first * c.stride,
+          covers,     0,         c.taps,     (taps - 1) * period,
+          -period,    true};
 }
 
 }  // namespace diffops

@@ -37,7 +37,8 @@ DIFFOPS_INLINE int64_t PackedWords(const Slide& slide, const SlidePlan& plan) {
 
 // A thread packs one word.
 template <class Math, class T = typename Math::Number>
-__global__ void PackKernel(Slide slide, SlidePlan plan, const T* kernel, const T* bias, unsigned* packed) {
+__global__ void PackKernel(Slide slide, SlidePlan plan, const T* kernel, const T* bias,
+                           unsigned* packed) {
   LetNextKernelStart();
   const int words = PackedWords<Math>(slide, plan), first_bias = words - PackedBiases(slide, plan);
   if (ThreadIndex() >= words) return;
@@ -49,11 +50,13 @@ __global__ void PackKernel(Slide slide, SlidePlan plan, const T* kernel, const T
   };
   if (rest >= first_bias) {
     rest -= first_bias;
-    const int second = take(2), fragment = take(plan.column_fragments), index = 2 * take(4) + second;
+    const int second = take(2), fragment = take(plan.column_fragments),
+              index = 2 * take(4) + second;
     const int column = take(plan.column_sets) * 8 * plan.column_fragments +
                        ColumnOf<T>(plan.store, plan.column_fragments, fragment, index);
     const bool exists = bias && column < slide.target.channels;
-    packed[ThreadIndex()] = __float_as_uint(exists ? Widen(bias[rest * slide.target.channels + column]) : 0);
+    packed[ThreadIndex()] =
+        __float_as_uint(exists ? Widen(bias[rest * slide.target.channels + column]) : 0);
     return;
   }
   const int half = take(2), second = take(2), lane = take(kWarp);
@@ -95,7 +98,8 @@ struct Shared {
   float* turns;
 
   DIFFOPS_INLINE Shared(const Slide& slide, const SlidePlan& plan) {
-    const int products = plan.store == Store::kSummed ? slide.columns() * (plan.tile.rows / 4 + 1) : 0;
+    const int products =
+        plan.store == Store::kSummed ? slide.columns() * (plan.tile.rows / 4 + 1) : 0;
     tile = arena.Take<uint4>(Max<int>(plan.tile.size, products));
     offsets = arena.Take<int>(2 * plan.steps);
     const bool turned = plan.store == Store::kAlongColumns || plan.store == Store::kAlongRows;
@@ -122,6 +126,7 @@ __device__ __forceinline__ void MultiplyStage(const unsigned (&windows)[kRows], 
     for (int j = 0; j < kVectors; ++j) step.weights[j] = weights[j * kWarp];
     step.offset = offsets[min(unit, units - 1)];
     weights += kVectors * kWarp, unit += 2;
+    if (Math::kSplit) __syncwarp();  // Or the compiler would delay the loads to save registers.
     return step;
   };
   const auto multiply = [&](const Step& step) {
@@ -164,13 +169,14 @@ __device__ __forceinline__ void AddBias(const float4* biases, float (&sums)[kRow
 template <class Math, int kRows, int kColumns, class T = typename Math::Number>
 __global__ void __launch_bounds__(Math::kSplit ? 384 : 512)
     MultiplyWindows(const __grid_constant__ Slide slide, const __grid_constant__ SlidePlan plan,
-                    const T* source, const uint4* packed, const float4* biases, Activation activation,
-                    T* target) {
+                    const T* source, const uint4* packed, const float4* biases,
+                    Activation activation, T* target) {
   if constexpr (kHasTensorCores) {
     const Shared shared(slide, plan);
     const Tile& tile = plan.tile;
-    int index = blockIdx.x, column_warp = threadIdx.x / kWarp;
-    const int column_block = plan.by_column_blocks.Split(index), group = plan.by_groups.Split(index);
+    int index = blockIdx.x, column_warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+    const int column_block = plan.by_column_blocks.Split(index),
+              group = plan.by_groups.Split(index);
     const int first_row = plan.by_row_warps.Split(column_warp) * 16 * kRows;
     const Origin origin(tile, index);
     const int stage_vectors = plan.steps * VectorsPerStep<Math>(kColumns) * kWarp;
@@ -197,12 +203,14 @@ __global__ void __launch_bounds__(Math::kSplit ? 384 : 512)
         unsigned windows[kRows];
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
-          const int frame = tile.FrameOf(origin.row, first_row + 16 * i + lane % 16);
+          const int frame = tile.FrameOf(
+              origin.row, first_row + RowAt<T>(plan.store, 2 * i + lane / 8 % 2, lane % 8));
           windows[i] = SharedAddress(shared.tile + frame * tile.pitch);
         }
         const int units = min(tile.taps, slide.windows.taps - tap) * tile.units;
         const int first = (packed_set * plan.tap_stages * plan.unit_stages + stage) * stage_vectors;
-        if (set < plan.column_sets) MultiplyStage<Math>(windows, shared.offsets, units, packed + first + lane, sums);
+        if (set < plan.column_sets)
+          MultiplyStage<Math>(windows, shared.offsets, units, packed + first + lane, sums);
         if (++part == plan.unit_stages) part = 0, tap += tile.taps;
       }
       if (set >= plan.column_sets) return;
@@ -231,18 +239,21 @@ template <class T>
 void RunSlide(const Gpu& gpu, const Slide& slide, const T* source, const T* kernel,
               Epilogue<T> epilogue, T* target) {
   const SlidePlan plan(slide, sizeof(T));
-  if (!slide.covers_target) FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
+  if (!slide.covers_target)
+    FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
   WithArithmetic<T>(gpu, [&](auto math) {
     using Math = decltype(math);
     const int64_t words = PackedWords<Math>(slide, plan);
     auto* packed = static_cast<unsigned*>(gpu.scratch);
-    Launch(gpu, PackKernel<Math>, {CeilDiv(words, 256), 256}, slide, plan, kernel, epilogue.bias, packed);
+    Launch(gpu, PackKernel<Math>, {CeilDiv(words, 256), 256}, slide, plan, kernel, epilogue.bias,
+           packed);
     const auto multiply = plan.column_fragments == 2 ? MultiplyWindows<Math, 4, 2>
                           : plan.row_fragments == 2  ? MultiplyWindows<Math, 2, 4>
                                                      : MultiplyWindows<Math, 4, 4>;
     const Grid grid = {plan.tile.Count(slide.source.batch) * slide.groups * plan.column_blocks,
                        plan.row_warps * plan.column_warps * kWarp, Shared(slide, plan).arena.bytes};
-    const auto* biases = reinterpret_cast<const float4*>(packed + words - PackedBiases(slide, plan));
+    const auto* biases =
+        reinterpret_cast<const float4*>(packed + words - PackedBiases(slide, plan));
     LaunchEarly(gpu, multiply, grid, slide, plan, source, reinterpret_cast<const uint4*>(packed),
                 epilogue.bias ? biases : nullptr, epilogue.activation, target);
   });

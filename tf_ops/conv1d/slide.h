@@ -9,8 +9,8 @@ namespace diffops {
 // row q and a phase give position `q * row_step + phase * phase_step - shift` of `target`.
 //
 // The forward pass has one phase. The input's gradient has one for each set of taps that a stride
-// keeps apart. If its channels alone would be too few to fill a product's columns, it has one for each
-// tap instead, and the phases of neighbouring rows that land on one position are summed.
+// keeps apart. If its channels alone would be too few to fill a product's columns, it has one for
+// each tap instead, and the phases of neighbouring rows that land on one position are summed.
 struct Slide {
   Sequences source, target;
   int groups;
@@ -26,6 +26,7 @@ struct Slide {
 };
 
 Slide ForwardSlide(const Conv1D&);
-Slide InputGradSlide(const Conv1D&, bool may_overlap = true);
+// It has overlap only for at most `few_channels` input channels.
+Slide InputGradSlide(const Conv1D&, int few_channels);
 
 }  // namespace diffops

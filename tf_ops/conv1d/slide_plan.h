@@ -7,7 +7,13 @@
 namespace diffops::cuda {
 
 // How a warp's sums reach the target.
-enum class Store { kFromRegisters, kAlongColumns, kAlongRows, kSummed };
+enum class Store {
+  kColumnRuns,    // From registers, a few consecutive channels at a time.
+  kRowRuns,       // From registers, a few consecutive positions at a time.
+  kAlongColumns,  // Through shared memory, number by number.
+  kAlongRows,
+  kSummed,  // For a Slide with overlap.
+};
 
 // A warp's share is a grid of fragments of 16 rows by 8 columns. A block has `row_warps` by
 // `column_warps` of them, and takes `passes` such sets of columns in turn. The depth is divided
@@ -15,7 +21,7 @@ enum class Store { kFromRegisters, kAlongColumns, kAlongRows, kSummed };
 struct SlidePlan {
   Tile tile;
   int row_fragments, column_fragments, row_warps, column_warps, passes;
-  int column_sets, column_blocks;  // Of one group, by warp and by block.
+  int column_sets, column_blocks;      // Of one group, by warp and by block.
   int tap_stages, unit_stages, steps;  // `steps` is that of a full stage.
   Store store;
   Divisor by_channels, by_column_blocks, by_groups, by_row_warps;

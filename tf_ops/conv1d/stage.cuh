@@ -43,7 +43,8 @@ class Stager {
                    tile.by_frame_positions.value()) {}
 
   __device__ __forceinline__ void Fill(uint4* to) const {
-    const bool whole_units = from_.channel_step == 1 && (from_.channels | from_.position_step) % kUnit == 0;
+    const bool whole_units =
+        from_.channel_step == 1 && (from_.channels | from_.position_step) % kUnit == 0;
     if (!HasRuns()) {
       whole_units ? CopyAnywhere(to) : GatherAnywhere(to);
     } else if (whole_units) {
@@ -126,7 +127,8 @@ class Stager {
     const bool exists = column.unit * kUnit < channels_;
     int index = column.first;
     ForEachRun(tile, [&](const Run& run) {
-      const T* from = run.example + int64_t{run.first + index} * from_.position_step + column.unit * kUnit;
+      const T* from =
+          run.example + int64_t{run.first + index} * from_.position_step + column.unit * kUnit;
       uint4* to = run.to + unsigned(index) * tile_.pitch + column.unit;
 #pragma unroll 2
       for (; index < run.length; index += column.step) {
@@ -148,8 +150,9 @@ class Stager {
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
           const int index = first + i * column.step;
-          numbers[i] = Numbers(run.example + int64_t{run.first + index} * from_.position_step + column.unit * kUnit,
-                               1, index < run.length && run.Has(index) ? present : 0);
+          numbers[i] = Numbers(
+              run.example + int64_t{run.first + index} * from_.position_step + column.unit * kUnit,
+              1, index < run.length && run.Has(index) ? present : 0);
         }
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
@@ -163,48 +166,65 @@ class Stager {
   // A warp takes eight channels of a stretch of positions. A Word holds one position or two.
   template <class Word>
   __device__ __forceinline__ void GatherAlongPositions(uint4* tile) const {
-    constexpr int kAtOnce = 4, kEach = sizeof(Word) / sizeof(T), kStep = kEach * kWarp, kUnits = 8 / kUnit;
-    const unsigned thread = FreshThreadIndex();
-    const int sets = CeilDiv(tile_.units, kUnits);
-    int stretch = 0, set = thread / kWarp;
+    constexpr int kStep = sizeof(Word) / sizeof(T) * kWarp, kMost = 3;
+    const int sets = CeilDiv(tile_.units * kUnit, 8),
+              channels = min(channels_, tile_.units * kUnit);
+    int set = __shfl_sync(kAllLanes, FreshThreadIndex() / kWarp,
+                          0);  // The compiler then knows it to be uniform.
     ForEachRun(tile, [&](const Run& run) {
-      const int lead = run.first & (kEach - 1), stretches = CeilDiv(lead + run.length, kAtOnce * kStep);
+      const int lead = run.first & (kStep / kWarp - 1), steps = CeilDiv(lead + run.length, kStep);
+      // Stretches of equal length, if that can be.
+      const bool halves = steps % kMost && steps % 2 == 0;
 #pragma unroll 1
-      for (;; set += blockDim.x / kWarp) {
-        for (; set >= sets; set -= sets) ++stretch;
-        if (stretch >= stretches) break;
-        const int first = stretch * kAtOnce * kStep + thread % kWarp * kEach - lead;
-        const int present = min(channels_, tile_.units * kUnit) - 8 * set;
-        const T* from = run.example + int64_t{8 * set} * from_.channel_step + (run.first + first);
-        unsigned words[kAtOnce][8];
-        bool wanted[kAtOnce];
-#pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) wanted[i] = first + i * kStep < run.length && run.Has(first + i * kStep);
-#pragma unroll
-        for (int j = 0; j < 8; ++j, from += from_.channel_step) {
-#pragma unroll
-          for (int i = 0; i < kAtOnce; ++i) {
-            words[i][j] = wanted[i] && j < present ? ReadOnce<Word>(from + i * kStep) : 0;
-          }
-        }
-#pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) {
-          const unsigned* w = words[i];
-#pragma unroll
-          for (int k = 0; k < kEach * kUnits; ++k) {
-            // Half of the lanes write their second position first, which keeps the banks apart.
-            const int second = kEach == 2 ? k ^ (thread / 4 % 2) : 0, index = first + i * kStep + second;
-            const int unit = set * kUnits + k % kUnits, halves = second ? 0x7632 : 0x5410;
-            if (unsigned(index) >= unsigned(run.length) || unit >= tile_.units) continue;
-            run.to[index * tile_.pitch + unit] =
-                kUnit == 4 ? uint4{w[4 * k], w[4 * k + 1], w[4 * k + 2], w[4 * k + 3]}
-                           : uint4{__byte_perm(w[0], w[1], halves), __byte_perm(w[2], w[3], halves),
-                                   __byte_perm(w[4], w[5], halves), __byte_perm(w[6], w[7], halves)};
+      for (int first = -lead; first < run.length;
+           first += (halves ? 2 : kMost) * kStep, set -= sets) {
+        const int end = first + (halves ? 2 : kMost) * kStep;
+        const bool inside = first >= 0 && end <= run.length && run.Has(first) && run.Has(end - 1);
+#pragma unroll 1
+        for (; set < sets; set += blockDim.x / kWarp) {
+          const int present = channels - 8 * set;
+          if (inside && present >= 8) {
+            halves ? MoveStretch<Word, 2, false>(run, first, set, 8)
+                   : MoveStretch<Word, kMost, false>(run, first, set, 8);
+          } else {
+            halves ? MoveStretch<Word, 2, true>(run, first, set, present)
+                   : MoveStretch<Word, kMost, true>(run, first, set, present);
           }
         }
       }
-      stretch -= stretches;
     });
+  }
+
+  template <class Word, int kSteps, bool kChecked>
+  __device__ __forceinline__ void MoveStretch(const Run& run, int first, int set,
+                                              int present) const {
+    constexpr int kEach = sizeof(Word) / sizeof(T), kStep = kEach * kWarp, kUnits = 8 / kUnit;
+    const unsigned lane = FreshThreadIndex() % kWarp;
+    first += lane * kEach;
+    const T* from = run.example + int64_t{8 * set} * from_.channel_step + (run.first + first);
+    unsigned words[kSteps][8];
+#pragma unroll
+    for (int j = 0; j < 8; ++j, from += from_.channel_step) {
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        const int index = first + i * kStep;
+        const bool wanted = !kChecked || (index < run.length && run.Has(index) && j < present);
+        words[i][j] = wanted ? ReadOnce<Word>(from + i * kStep) : 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kSteps * kEach * kUnits; ++i) {
+      const unsigned* w = words[i / (kEach * kUnits)] + i % kUnits * 4;
+      // Half of the lanes write their second position first, which keeps the banks apart.
+      const int second = (i ^ lane / 4) % kEach, halves = second ? 0x7632 : 0x5410;
+      const int index = first + i / (kEach * kUnits) * kStep + second,
+                unit = set * kUnits + i % kUnits;
+      if (kChecked && (unsigned(index) >= unsigned(run.length) || unit >= tile_.units)) continue;
+      run.to[index * tile_.pitch + unit] =
+          kUnit == 4 ? uint4{w[0], w[1], w[2], w[3]}
+                     : uint4{__byte_perm(w[0], w[1], halves), __byte_perm(w[2], w[3], halves),
+                             __byte_perm(w[4], w[5], halves), __byte_perm(w[6], w[7], halves)};
+    }
   }
 
   // Leaves L1 to the kernel.
@@ -231,7 +251,8 @@ class Stager {
     int example = first_row_ + frame;
     const int row = tile_.by_example_frames.Split(example);
     const int64_t at = int64_t{row} * tile_.windows.stride + (within + shift_);
-    const bool exists = position < positions_ && example < examples_ && uint64_t(at) < uint64_t(from_.width);
+    const bool exists =
+        position < positions_ && example < examples_ && uint64_t(at) < uint64_t(from_.width);
     return {data_ + from_.Offset(example, int(at), unit * kUnit),
             position < positions_ ? frame * tile_.pitch + within * tile_.units + unit : -1,
             exists ? channels_ - unit * kUnit : 0};
@@ -260,7 +281,8 @@ class Stager {
         const unsigned item = first + i * blockDim.x;
         int position = along_positions ? item / kWarp : item;
         const int unit = tile_.by_units.Split(position);
-        const Place place = Locate(along_positions ? position * kWarp + item % kWarp : position, unit);
+        const Place place =
+            Locate(along_positions ? position * kWarp + item % kWarp : position, unit);
         numbers[i] = Numbers(place.from, from_.channel_step, place.present), places[i] = place.to;
       }
 #pragma unroll
@@ -279,7 +301,8 @@ class Stager {
 // Returns once the `size` units at `tiles` are ready to be multiplied.
 template <class Math>
 __device__ __forceinline__ void AwaitTiles(uint4* tiles, int size) {
-  AwaitCopies();
+  CommitCopies();
+  AwaitCopies<0>();
   __syncthreads();
   if constexpr (Math::kRounds) {
 #pragma unroll 4

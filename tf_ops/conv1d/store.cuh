@@ -14,9 +14,19 @@ constexpr int kTurnFloats = 544;
 // columns are dealt so that each thread holds up to 16 consecutive bytes.
 template <class T>
 DIFFOPS_INLINE int ColumnOf(Store store, int fragments, int fragment, int index) {
-  if (store != Store::kFromRegisters) return 8 * fragment + index;
+  if (store != Store::kColumnRuns) return 8 * fragment + index;
   const int joined = Min<int>(fragments, 8 / sizeof(T));
-  return fragment / joined * joined * 8 + index / 2 * joined * 2 + fragment % joined * 2 + index % 2;
+  return fragment / joined * joined * 8 + index / 2 * joined * 2 + fragment % joined * 2 +
+         index % 2;
+}
+
+// Which of a warp's rows is row `index` of its `eighth`-th set of eight. For runs of rows, each
+// thread holds 8 consecutive bytes, in an order that keeps a set in different banks.
+template <class T>
+DIFFOPS_INLINE int RowAt(Store store, unsigned eighth, unsigned index) {
+  constexpr int kRun = 8 / sizeof(T);
+  if (store != Store::kRowRuns) return 8 * eighth + index;
+  return eighth / kRun * kRun * 8 + index * kRun + (eighth % kRun ^ index * kRun / 8);
 }
 
 template <class T, int kRows, int kColumns>
@@ -35,14 +45,14 @@ class Storer {
         lane_(FreshThreadIndex() % kWarp) {}
 
   __device__ __forceinline__ void Write(const Sums& sums, float* turn) const {
-    if (plan_.store == Store::kFromRegisters) {
-      IsPlain() ? FromRegisters<true>(sums) : FromRegisters<false>(sums);
+    if (plan_.store == Store::kColumnRuns) {
+      IsPlain() ? ColumnRuns<true>(sums) : ColumnRuns<false>(sums);
     } else if (plan_.store == Store::kAlongColumns) {
       AlongColumns(sums, turn);
-    } else if (!IsPlain()) {
-      AlongRows<false, false>(sums, turn);
+    } else if (plan_.store == Store::kRowRuns) {
+      RowRuns(sums);
     } else {
-      slide_.target.width % kUnit ? AlongRows<true, false>(sums, turn) : AlongRows<true, true>(sums, turn);
+      IsPlain() ? AlongRows<true>(sums, turn) : AlongRows<false>(sums, turn);
     }
   }
 
@@ -57,12 +67,14 @@ class Storer {
       if (column >= slide_.columns()) break;
 #pragma unroll
       for (int i = 0; i < 2 * kRows; ++i) {
-        products[column * pitch + tile_row + 8 * i + Lane() / 4] = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+        products[column * pitch + tile_row + 8 * i + Lane() / 4] =
+            sums[i / 2][j / 2][i % 2 * 2 + j % 2];
       }
     }
     __syncthreads();
     const bool along_rows = to.channel_step != 1;
-    for (unsigned item = FreshThreadIndex(); item < RoundUp(advance, kWarp) * to.channels; item += blockDim.x) {
+    for (unsigned item = FreshThreadIndex(); item < RoundUp(advance, kWarp) * to.channels;
+         item += blockDim.x) {
       int row = along_rows ? item / kWarp : item;
       const int channel = plan_.by_channels.Split(row);
       if (along_rows) row = row * kWarp + Lane();
@@ -85,7 +97,7 @@ class Storer {
     int64_t offset;
     int position;  // So far below zero that no sum is valid, if the row or column does not exist.
   };
-  static constexpr int kAbsent = -(1 << 30), kUnit = 16 / sizeof(T);
+  static constexpr int kAbsent = -(1 << 30);
 
   // Whether rows are positions, and columns are channels.
   __device__ __forceinline__ bool IsPlain() const { return slide_.row_step == 1; }
@@ -117,7 +129,7 @@ class Storer {
   }
 
   template <bool kPlain>
-  __device__ __forceinline__ void FromRegisters(const Sums& sums) const {
+  __device__ __forceinline__ void ColumnRuns(const Sums& sums) const {
     constexpr int kJoined = std::min<int>(kColumns, 8 / sizeof(T));
     // A plain tile's rows are consecutive in memory, as idle ones come only at its end.
     const Sequences& to = slide_.target;
@@ -136,10 +148,36 @@ class Storer {
 #pragma unroll
         for (int k = 0; k < 2 * kJoined; ++k) values[k] = sums[i / 2][j + k / 2][i % 2 * 2 + k % 2];
         if constexpr (kPlain) {
-          if (8 * i < rows && first_column_ + index < to.channels) Pack<T, 2 * kJoined>::Store(place, values);
+          if (8 * i < rows && first_column_ + index < to.channels)
+            Pack<T, 2 * kJoined>::Store(place, values);
         } else if (const Share row = Row(8 * i + Lane() / 4); Exists(row, column)) {
           Pack<T, 2 * kJoined>::Store(At(row, column), values);
         }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void RowRuns(const Sums& sums) const {
+    constexpr int kRun = 8 / sizeof(T);
+    const int order = Lane() / 4 * kRun / 8, step = slide_.target.channel_step;
+    const int columns = slide_.target.channels - first_column_ - Pair();
+#pragma unroll
+    for (int i = 0; i < 2 * kRows; i += kRun) {
+      const Share row = Row(8 * i + Lane() / 4 * kRun);
+      const int wanted = row.position < 0 ? 0 : columns;
+      T* place = target_ + row.offset + int64_t(first_column_ + Pair()) * step;
+#pragma unroll
+      for (int j = 0; j < 2 * kColumns; place += int64_t{j % 2 ? 7 : 1} * step, ++j) {
+        T numbers[kRun];
+#pragma unroll
+        for (int k = 0; k < kRun; ++k)
+          numbers[k] = Narrow<T>(sums[(i + k) / 2][j / 2][k % 2 * 2 + j % 2]);
+        uint2 run;
+        memcpy(&run, numbers, 8);
+        const unsigned bytes = order * sizeof(T) * 0x1111;
+        run = {__byte_perm(run.x, run.y, 0x3210 ^ bytes),
+               __byte_perm(run.x, run.y, 0x7654 ^ bytes)};
+        if (j / 2 * 8 + j % 2 < wanted) __stcs(reinterpret_cast<uint2*>(place), run);
       }
     }
   }
@@ -175,24 +213,19 @@ class Storer {
     }
   }
 
-  // Eight columns at a time. A lane takes a row, or if they are aligned a unit of rows.
-  template <bool kPlain, bool kAligned>
+  // Eight columns at a time.
+  template <bool kPlain>
   __device__ __forceinline__ void AlongRows(const Sums& sums, float* turn) const {
-    constexpr int kPitch = 16 * kRows + 4, kEach = kAligned ? kUnit : 1;
-    constexpr int kLanes = std::min(16 * kRows / kEach, kWarp), kSets = 16 * kRows / kEach / kLanes;
-    constexpr int kAcross = kWarp / kLanes;
+    constexpr int kPitch = 16 * kRows + 4, kSets = kRows / 2;
     static_assert(8 * kPitch <= kTurnFloats);
-    struct alignas(kAligned ? 16 : 4) Run {
-      float at[kEach];
-    };
-    const int across = Lane() / kLanes, down = Lane() % kLanes * kEach;
-    const int columns = slide_.target.channels - first_column_ - across;
     Share rows[kSets];
     T* places[kSets];
+    int columns[kSets];
 #pragma unroll
     for (int i = 0; i < kSets; ++i) {
-      rows[i] = Row(i * kWarp + down);
-      places[i] = target_ + rows[i].offset + int64_t{first_column_ + across} * slide_.target.channel_step;
+      rows[i] = Row(i * kWarp + Lane());
+      places[i] = target_ + rows[i].offset + int64_t{first_column_} * slide_.target.channel_step;
+      columns[i] = rows[i].position < 0 ? 0 : slide_.target.channels - first_column_;
     }
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
@@ -202,20 +235,27 @@ class Storer {
         turn[(Pair() + i % 2) * kPitch + i / 2 * 8 + Lane() / 4] = sums[i / 4][j][i % 4];
       }
       __syncwarp();
-#pragma unroll(kPlain ? 8 : 1)
-      for (int k = 0; k < 8; k += kAcross) {
-        const Share column = Column(8 * j + k);
+      if constexpr (kPlain) {
 #pragma unroll
         for (int i = 0; i < kSets; ++i) {
-          const Run run = *reinterpret_cast<const Run*>(turn + (k + across) * kPitch + i * kWarp + down);
-          if (kPlain ? rows[i].position >= 0 && 8 * j + k < columns : Exists(rows[i], column)) {
-            if constexpr (kAligned) {
-              Pack<T, kEach>::Store(places[i], run.at);
-            } else {
-              *(kPlain ? places[i] : At(rows[i], column)) = Narrow<T>(run.at[0]);
-            }
+          T numbers[8];
+#pragma unroll
+          for (int k = 0; k < 8; ++k) numbers[k] = Narrow<T>(turn[k * kPitch + i * kWarp + Lane()]);
+          __syncwarp();  // Keeps the loads together.
+#pragma unroll
+          for (int k = 0; k < 8; ++k, places[i] += slide_.target.channel_step) {
+            if (8 * j + k < columns[i]) *places[i] = numbers[k];
           }
-          places[i] += int64_t{kAcross} * slide_.target.channel_step;
+        }
+      } else {
+#pragma unroll 1
+        for (int k = 0; k < 8; ++k) {
+          const Share column = Column(8 * j + k);
+#pragma unroll
+          for (int i = 0; i < kSets; ++i) {
+            if (Exists(rows[i], column))
+              *At(rows[i], column) = Narrow<T>(turn[k * kPitch + i * kWarp + Lane()]);
+          }
         }
       }
     }

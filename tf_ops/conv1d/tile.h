@@ -2,8 +2,8 @@
 //
 // The outputs of all examples form one list of rows, and a tile is a run of those. It holds each
 // position that its windows cover once, padding included, as units of 16 bytes of channels. The
-// positions are grouped in frames, one for each step of the stride, so that a row's window starts at
-// a frame. Frames are an odd number of units apart, which keeps eight rows in different banks.
+// positions are grouped in frames, one for each step of the stride, so that a row's window starts
+// at a frame. Frames are an odd number of units apart, which keeps eight rows in different banks.
 #pragma once
 
 #include <algorithm>

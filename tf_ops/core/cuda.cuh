@@ -90,8 +90,12 @@ void Launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid, Arguments.
   AllowSharedBytes(kernel, grid.shared_bytes);
   cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes),
-                                     StreamOf(gpu), &early, kEarly && RunsCodeFor(900)};
+  const cudaLaunchConfig_t config = {dim3(grid.blocks),
+                                     dim3(grid.threads),
+                                     size_t(grid.shared_bytes),
+                                     StreamOf(gpu),
+                                     &early,
+                                     kEarly && RunsCodeFor(900)};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

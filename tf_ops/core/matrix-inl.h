@@ -18,6 +18,18 @@ template <class A>
 constexpr int kPanel = 2 * Lanes<A>::kCount;
 constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 8 : 6;
 
+template <class A>
+DIFFOPS_INLINE void AddTo(A* to, Lanes<A> values) {
+  (Lanes<A>::Load(to) + values).Store(to);
+}
+
+// In an int32 product, each operand is a pair of int16.
+DIFFOPS_INLINE Lanes<int32_t> MulAdd(Lanes<int32_t> a, Lanes<int32_t> b, Lanes<int32_t> c) {
+  const hn::ScalableTag<int16_t> pairs;
+  return c + Lanes<int32_t>(hn::WidenMulPairwiseAdd(
+                 Lanes<int32_t>::Tag(), hn::BitCast(pairs, a.raw), hn::BitCast(pairs, b.raw)));
+}
+
 // Sums that stay in registers: kBlockRows rows, by a panel or its first half.
 template <class A, int kVectors>
 struct Block {

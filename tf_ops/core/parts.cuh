@@ -30,7 +30,8 @@ __global__ void AddPartsKernel(const Wide<T>* parts, int count, int64_t first_si
 template <class T>
 void AddParts(const Gpu& gpu, const Wide<T>* parts, int count, int64_t first_size, T* first,
               int64_t second_size, T* second) {
-  const Grid grid = {CeilDiv(first_size + second_size, kWarp), std::min(CeilDiv(count, 16), kWarp) * kWarp};
+  const Grid grid = {CeilDiv(first_size + second_size, kWarp),
+                     std::min(CeilDiv(count, 16), kWarp) * kWarp};
   LaunchEarly(gpu, AddPartsKernel<T>, grid, parts, count, first_size, first, second_size, second);
 }
 

@@ -50,10 +50,10 @@ __device__ __forceinline__ unsigned RoundToTf32(unsigned bits) {
 // Reads four 8 by 8 matrices of 16-bit numbers. Each lane gives the shared address of one row.
 template <bool kTransposed = false>
 __device__ __forceinline__ void LoadMatrices(unsigned row, unsigned (&to)[4]) {
-#define DIFFOPS_LDMATRIX(suffix)                                                               \
+#define DIFFOPS_LDMATRIX(suffix)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                            \
-               : "r"(row)                                                                      \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                         \
+               : "r"(row)                                                                   \
                : "memory")
   if constexpr (kTransposed) {
     DIFFOPS_LDMATRIX(".trans");
@@ -79,11 +79,18 @@ __device__ __forceinline__ void StartCopy(uint4* to, const void* from, bool pres
 #endif
 }
 
-// Ends a group of this thread's copies, and waits for all but its last kPending groups.
-template <int kPending = 0>
+// Ends a group of this thread's copies.
+__device__ __forceinline__ void CommitCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but its last kPending groups.
+template <int kPending>
 __device__ __forceinline__ void AwaitCopies() {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
 }
 

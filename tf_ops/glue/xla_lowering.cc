@@ -69,7 +69,8 @@ class Lowering : public tf::XlaOpKernel {
 
     const std::string config =
         Concat("{op = \"", op_.name, "\", attributes = \"", attributes_.text(),
-               "\", deterministic = ", deterministic ? "true" : "false", ", tf32 = ", tf32 ? "true" : "false", "}");
+               "\", deterministic = ", deterministic ? "true" : "false",
+               ", tf32 = ", tf32 ? "true" : "false", "}");
     const xla::XlaOp results = xla::CustomCallWithLayout(
         context->builder(), kCustomCallTarget, operands,
         xla::ShapeUtil::MakeTupleShape(result_shapes), operand_shapes, config, false, {}, nullptr,

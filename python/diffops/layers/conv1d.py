@@ -18,7 +18,7 @@ class Conv1D(keras.layers.Conv1D):
     It also allows a stride together with a dilation. It has no LoRA.
 
     Args:
-        algorithm: `"auto"` or `"direct"`, as for `diffops.conv1d`.
+        algorithm: `"auto"`, `"direct"` or `"winograd"`, as for `diffops.conv1d`.
 
     Input shape:
         `[B, W, Cin]`, where `B` may be several axes, or `[B, Cin, W]` with `"channels_first"`.

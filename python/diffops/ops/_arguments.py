@@ -102,6 +102,28 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
     return tensor
 
 
+def to_bytes(name: str, value: TensorLike, allowed: Sequence[tf.DType]) -> tf.Tensor:
+    """Converts to one of the `allowed` 8-bit types. Lists take the first that holds them."""
+    if not hasattr(value, "dtype"):
+        array = np.asarray(value)
+        narrowed = (
+            array.astype(dtype.as_numpy_dtype) for dtype in allowed if array.dtype.kind in "iu"
+        )
+        value = next((candidate for candidate in narrowed if (candidate == array).all()), array)
+    tensor = tf.convert_to_tensor(value)
+    if tensor.dtype not in allowed:
+        raise _refuse_type(name, allowed, tensor.dtype)
+    return tensor
+
+
+def visible_contents(value: TensorLike) -> np.ndarray | None:
+    """The numbers in `value`, unless they are known only when a graph runs."""
+    if not _has_own_type(value):
+        return np.asarray(value)
+    contents = tf.get_static_value(tf.convert_to_tensor(value))
+    return None if contents is None else np.asarray(contents)
+
+
 def check_visible(
     given: TensorLike, tensor: tf.Tensor, size: int | None, check: Callable[[np.ndarray, int], None]
 ) -> None:

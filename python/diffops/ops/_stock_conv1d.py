@@ -14,7 +14,9 @@ def _has_our_tensor_cores() -> bool:
         tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))
         for gpu in tf.config.get_visible_devices("GPU")
     )
-    return oldest >= (8, 0) and any(int(arch.rstrip("af")) >= 80 for arch in BUILD_INFO["cuda_archs"])
+    return oldest >= (8, 0) and any(
+        int(arch.rstrip("af")) >= 80 for arch in BUILD_INFO["cuda_archs"]
+    )
 
 
 def _is_in_cpu_scope() -> bool:

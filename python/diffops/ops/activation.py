@@ -37,15 +37,28 @@ def fuse(product: Callable[[str], tf.Tensor], activation: str) -> tf.Tensor:
     return product(activation)
 
 
+def _saved(op: tf.Operation, linear: Callable[[], tf.Tensor]) -> tf.Tensor:
+    return linear() if op.get_attr("activation").decode() in _NEED_THEIR_INPUT else op.outputs[0]
+
+
+def has_activation(op: tf.Operation) -> bool:
+    return op.get_attr("activation") != b"linear"
+
+
 def grad_before_activation(
     op: tf.Operation, grad: tf.Tensor, linear: Callable[[], tf.Tensor]
 ) -> tf.Tensor:
     """Takes `grad` back through the op's activation. `linear` gives that activation's input."""
-    activation = op.get_attr("activation").decode()
-    if activation == "linear":
+    if not has_activation(op):
         return grad
-    saved = linear() if activation in _NEED_THEIR_INPUT else op.outputs[0]
-    return kernels.diffops_activation_grad(saved, grad, activation=activation)
+    return kernels.diffops_activation_grad(_saved(op, linear), grad, op.get_attr("activation"))
+
+
+def grads_before_bias(
+    op: tf.Operation, grad: tf.Tensor, linear: Callable[[], tf.Tensor]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `grad_before_activation`, with the gradient to a bias on the last axis, in one pass."""
+    return kernels.diffops_bias_activation_grad(_saved(op, linear), grad, op.get_attr("activation"))
 
 
 @tf.RegisterGradient("Diffops>Activation")
@@ -77,3 +90,10 @@ def _activation_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.
         tf.cast(factors * _slope_of_slope(activation, tf.cast(saved, wide)), saved.dtype),
         kernels.diffops_activation_grad(saved, upstream, activation=activation),
     ]
+
+
+@tf.RegisterGradient("Diffops>BiasActivationGrad")
+def _bias_activation_grad_gradient(
+    op: tf.Operation, of_inputs: tf.Tensor, of_bias: tf.Tensor
+) -> list[tf.Tensor]:
+    return _activation_grad_gradient(op, of_inputs + of_bias)

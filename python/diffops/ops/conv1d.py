@@ -10,7 +10,7 @@ from diffops.ops._arguments import FLOATS, TensorLike, require_choice, to_count,
 from diffops.ops._gradients import attributes_of, is_wanted
 from diffops.ops.activation import activate, fuse, grad_before_activation, to_activation
 
-ALGORITHMS = ("auto", "direct")
+ALGORITHMS = ("auto", "direct", "winograd")
 
 
 def conv1d(
@@ -42,8 +42,9 @@ def conv1d(
         groups: The number of groups of channels that do not mix. `Cin` makes it depthwise.
         data_format: `"channels_last"` or `"channels_first"`.
         activation: None, `"relu"`, `"gelu"`, `"silu"`, `"tanh"` or `"sigmoid"`.
-        algorithm: `"direct"` always runs diffops's kernels. `"auto"` calls TensorFlow's own op for
-            the shapes on which that is faster.
+        algorithm: `"direct"` always runs diffops's direct kernels. `"winograd"` lets the CPU save
+            multiplications on long kernels. `"auto"` does that too, and calls TensorFlow's own op
+            for the shapes on which that is faster.
         name: A name for the op.
 
     Returns:
@@ -69,6 +70,7 @@ def conv1d(
     if algorithm == "auto" and _stock_conv1d.is_faster(inputs, kernel, biases, **options):
         with tf.name_scope(name or "conv1d"):
             return activate(_stock_conv1d.convolve(inputs, kernel, biases, **options), activation)
+    options["algorithm"] = "direct" if algorithm == "direct" else "winograd"
     return fuse(
         lambda fused: kernels.diffops_conv1d(
             inputs, kernel, biases, activation=fused, name=name, **options
@@ -79,11 +81,15 @@ def conv1d(
 
 def to_step(name: str, value: Any) -> int:
     """Keras keeps these as tuples of one."""
-    return to_count(name, value[0] if isinstance(value, tuple | list) and len(value) == 1 else value)
+    return to_count(
+        name, value[0] if isinstance(value, tuple | list) and len(value) == 1 else value
+    )
 
 
 def _options(op: tf.Operation) -> dict[str, Any]:
-    return attributes_of(op, "strides", "padding", "dilation_rate", "groups", "data_format")
+    return attributes_of(
+        op, "strides", "padding", "dilation_rate", "groups", "data_format", "algorithm"
+    )
 
 
 # The three ops are the derivatives of one trilinear form, so each one's gradients are the others.

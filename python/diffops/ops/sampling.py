@@ -1,7 +1,6 @@
 """Deformable attention and DCNv4, and their gradients."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf

@@ -1,0 +1,142 @@
+"""A drop-in Dense, in floating point and in int8."""
+
+import json
+from collections.abc import MutableMapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from diffops.layers._stand_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.ops._arguments import TensorLike
+from diffops.ops.inner_product import inner_product
+from diffops.ops.quantized import quantize_and_multiply
+
+
+@keras.saving.register_keras_serializable(package="diffops")
+class InnerProduct(keras.layers.Dense):
+    """`keras.layers.Dense` on `diffops.inner_product`, with the same arguments, config and weights.
+
+    `quantize("int8")`, on the layer or its model, gives it int8 weights with a scale for each output.
+    Each row of inputs is then scaled on the fly, unless `calibrate` has fixed their range. It has no
+    LoRA, and no other quantization mode.
+
+    Input shape:
+        `[..., D]`.
+
+    Output shape:
+        `[..., units]`.
+
+    Example:
+        >>> layer = InnerProduct(32, activation="relu")
+        >>> layer.build([None, 16])
+        >>> layer.quantize("int8")
+        >>> layer(tf.ones([8, 16])).shape, layer.kernel.dtype
+        (TensorShape([8, 32]), 'int8')
+    """
+
+    def __init__(self, units: int, *args: Any, **kwargs: Any) -> None:
+        drop_lora_arguments(kwargs)
+        super().__init__(units, *args, **kwargs)
+        if self.lora_rank is not None:
+            refuse_lora("lora_rank")
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        if self.quantization_mode:
+            self._require_plain_int8(self.quantization_mode, self.quantization_config)
+        super().build(input_shape)
+        if self.quantization_mode:
+            self._add_input_range()
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        fused, unfused = split_activation(self.activation)
+        if isinstance(inputs, tf.SparseTensor):
+            return super().call(inputs)
+        inputs = tf.cast(inputs, self.compute_dtype)
+        if isinstance(inputs, tf.RaggedTensor):
+            return inputs.with_flat_values(self.call(inputs.flat_values))
+        return unfused(inner_product(inputs, self.kernel, self.bias, activation=fused))
+
+    def quantized_call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        fused, unfused = split_activation(self.activation)
+        output = quantize_and_multiply(
+            tf.cast(inputs, self.compute_dtype),
+            self.input_range,
+            self.kernel,
+            1 / tf.cast(self.kernel_scale, tf.float32),  # Keras keeps the steps in one unit.
+            None if self.bias is None else tf.cast(self.bias, tf.float32),
+            fused,
+        )
+        return unfused(output)
+
+    def quantize(
+        self, mode: str | None = None, type_check: bool = True, config: Any = None
+    ) -> None:
+        """Replaces the kernel with int8 weights. `mode` must be `"int8"`."""
+        self._require_plain_int8(getattr(config, "mode", mode), config)
+        if type_check and type(self) is not InnerProduct:
+            raise NotImplementedError(
+                f"{type(self).__name__} may compute otherwise than InnerProduct. Pass "
+                "type_check=False to quantize it all the same."
+            )
+        super().quantize("int8", type_check=False)
+        self._tracker.unlock()
+        self._add_input_range()
+        self._tracker.lock()
+
+    def calibrate(self, samples: TensorLike | None) -> None:
+        """Fixes the range of a quantized layer's inputs to that of `samples`.
+
+        Inputs beyond it are clipped. None returns to a scale for each row.
+        """
+        if not (self.built and self.quantization_mode):
+            raise ValueError('`calibrate` needs a quantized layer. Call `quantize("int8")` first.')
+        if samples is None:
+            self.input_range.assign([0, 0])
+            return
+        values = np.asarray(samples, np.float32)
+        least, greatest = values.min(initial=0), values.max(initial=0)
+        if not (np.isfinite([least, greatest]).all() and least < greatest):
+            raise ValueError(
+                f"`samples` must be finite and not all zero, got a range of {least} to {greatest}."
+            )
+        self.input_range.assign([least, greatest])
+
+    def enable_lora(self, *args: Any, **kwargs: Any) -> None:
+        refuse_lora("enable_lora")
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        super().save_own_variables(store)
+        if self.built and self.quantization_mode:
+            store["input_range"] = self.input_range
+
+    def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        super().load_own_variables(store)
+        if self.built and self.quantization_mode:
+            self.input_range.assign(store["input_range"])
+
+    def _add_input_range(self) -> None:
+        self.input_range = self.add_weight(
+            name="input_range",
+            shape=[2],
+            initializer="zeros",
+            dtype="float32",
+            trainable=False,
+            autocast=False,
+        )
+        self.kernel_scale._autocast = (
+            False  # Half precision would round it as coarsely as int8 does.
+        )
+
+    @staticmethod
+    def _require_plain_int8(mode: str | None, config: Any) -> None:
+        # `Model.quantize` passes over a layer that raises NotImplementedError, with a warning.
+        if mode != "int8":
+            raise NotImplementedError(
+                f"InnerProduct's quantization `mode` must be 'int8', got {mode!r}."
+            )
+        if config is not None and json.dumps(config.get_config()) != json.dumps(
+            type(config)().get_config()
+        ):
+            raise NotImplementedError("InnerProduct takes no quantizers of its own in `config`.")

@@ -1,0 +1,157 @@
+"""The inner product in int8."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from diffops._library import kernels
+from diffops.ops._arguments import TensorLike, require_choice, to_bytes, to_floats, visible_contents
+from diffops.ops.activation import to_activation
+
+OUTPUT_TYPES = ("float32", "bfloat16", "float16", "int8", "uint8", "int32")
+
+
+def quantized_inner_product(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    input_scale: TensorLike,
+    kernel_scale: TensorLike,
+    output_scale: TensorLike = 1.0,
+    input_zero_point: TensorLike = 0,
+    kernel_zero_point: TensorLike = 0,
+    output_zero_point: TensorLike = 0,
+    output_dtype: Any = "float32",
+    transpose_kernel: bool = False,
+    activation: str | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """The inner product of 8-bit integers, for inference. It has no gradient.
+
+        sum  = (inputs - input_zero_point) @ (kernel - kernel_zero_point)    exact, in int32
+        real = activation(sum * (input_scale * kernel_scale) + bias)         in float32
+        out  = real / output_scale + output_zero_point
+
+    An integer output is rounded half to even, and saturates. With unit scales, no bias and no
+    activation, an int32 output never passes through float32. See docs/inner-product.md.
+
+    Args:
+        inputs: `[..., D1, .., Dk]`, int8 or uint8.
+        kernel: `[D1, .., Dk, N]`, int8.
+        bias: `[N]`, float32, or None.
+        input_scale: One positive float32, or one for each row: `[...]`.
+        kernel_scale: One positive float32, or one for each output: `[N]`.
+        output_scale: One positive float32.
+        input_zero_point, kernel_zero_point, output_zero_point: One integer each, which the type of
+            the inputs, the kernel or the output can hold.
+        output_dtype: float32, bfloat16, float16, int8, uint8 or int32.
+        transpose_kernel: Whether the kernel is `[N, D1, .., Dk]`.
+        activation: None, `"relu"`, `"gelu"`, `"silu"`, `"tanh"` or `"sigmoid"`.
+        name: A name for the op.
+
+    Returns:
+        `[..., N]`, of `output_dtype`.
+
+    Example:
+        >>> quantized_inner_product([[1, 2]], [[30], [40]], input_scale=0.5, kernel_scale=1).numpy()
+        array([[55.]], dtype=float32)
+    """
+    inputs = to_bytes("inputs", inputs, (tf.int8, tf.uint8))
+    output_type = _to_output_type(output_dtype)
+    input_zero_point, largest_input = _to_zero_point(
+        "input_zero_point", input_zero_point, inputs.dtype
+    )
+    kernel_zero_point, largest_weight = _to_zero_point(
+        "kernel_zero_point", kernel_zero_point, tf.int8
+    )
+    return kernels.diffops_quantized_inner_product(
+        inputs,
+        to_bytes("kernel", kernel, (tf.int8,)),
+        _to_scale("input_scale", input_scale),
+        _to_scale("kernel_scale", kernel_scale),
+        _to_scale("output_scale", output_scale),
+        input_zero_point,
+        kernel_zero_point,
+        _to_zero_point("output_zero_point", output_zero_point, output_type)[0],
+        [] if bias is None else to_floats({"bias": bias}, [tf.float32]),
+        output_dtype=output_type,
+        transpose_kernel=bool(transpose_kernel),
+        activation=to_activation(activation),
+        largest_product=largest_input * largest_weight,
+        name=name,
+    )
+
+
+def quantize_and_multiply(
+    inputs: tf.Tensor,
+    input_range: tf.Tensor,
+    kernel: tf.Tensor,
+    kernel_scale: tf.Tensor,
+    bias: tf.Tensor | None,
+    activation: str | None,
+) -> tf.Tensor:
+    """Multiplies floating-point inputs with an int8 kernel, and returns the inputs' type.
+
+    `input_range` is the least and the greatest input. If it is empty, each row is scaled on its own.
+    A row that is not finite gives NaN, not an error.
+    """
+    narrow = tf.cast(inputs, tf.float32) if inputs.dtype == tf.float64 else inputs
+    values, scales, zero_point = kernels.diffops_quantize_rows(narrow, input_range)
+    zero = tf.constant(0, tf.int64)
+    output = kernels.diffops_quantized_inner_product(
+        *(values, kernel, scales, kernel_scale, 1.0, zero_point, zero, zero),
+        [] if bias is None else [bias],
+        output_dtype=narrow.dtype,
+        activation=to_activation(activation),
+        largest_product=255 * 128,
+        check_values=False,
+    )
+    return tf.cast(output, inputs.dtype)
+
+
+def _to_output_type(given: Any) -> tf.DType:
+    try:
+        name = tf.as_dtype(given).name
+    except TypeError:
+        name = given
+    require_choice("output_dtype", name, OUTPUT_TYPES)
+    return tf.as_dtype(name)
+
+
+def _to_scale(name: str, given: TensorLike) -> tf.Tensor:
+    if (contents := visible_contents(given)) is not None:
+        with np.errstate(over="ignore"):
+            scales = contents.astype(np.float32)
+        if (bad := contents[~((scales > 0) & np.isfinite(scales))]).size:
+            raise ValueError(f"`{name}` must be positive and finite, got {bad[0]}.")
+    return to_floats({name: given}, [tf.float32])[0]
+
+
+def _to_zero_point(name: str, given: TensorLike, of: tf.DType) -> tuple[tf.Tensor, int]:
+    """Also returns how far a number of the type `of` can be from it."""
+    least, most = (of.min, of.max) if of.is_integer else (tf.int32.min, tf.int32.max)
+    contents = visible_contents(given)
+    if contents is None:
+        tensor = tf.convert_to_tensor(given)
+        if not tensor.dtype.is_integer:
+            raise ValueError(f"`{name}` must be an integer, got {tensor.dtype.name}.")
+        return tf.cast(tensor, tf.int64), most - least
+    if (
+        contents.size != 1
+        or contents.dtype.kind not in "iu"
+        or not least <= contents.item() <= most
+    ):
+        raise ValueError(f"`{name}` must be one integer from {least} to {most}, got {contents}.")
+    value = contents.item()
+    return tf.constant(value, tf.int64), max(most - value, value - least)
+
+
+@tf.RegisterGradient("Diffops>QuantizedInnerProduct")
+@tf.RegisterGradient("Diffops>QuantizeRows")
+def _refuse_gradient(op: tf.Operation, *grads: tf.Tensor) -> NoReturn:
+    raise LookupError(
+        "The quantized inner product has no gradient. Train with diffops.inner_product or a layer "
+        "that is not yet quantized, or put tf.stop_gradient after it."
+    )

@@ -1,0 +1,98 @@
+// The inner product and its two gradients: their schemas, and their reading as Products.
+#include "tf_ops/core/op.h"
+#include "tf_ops/inner_product/shapes.h"
+
+namespace diffops {
+
+std::vector<Op> QuantizedOps();
+
+namespace {
+
+// All three ops take the inputs and the kernel. A gradient reads only the shape of the one that it
+// is the gradient to.
+enum Input { kInputs, kKernel, kBias, kGrad = kBias };
+enum Pass { kForward, kInputGrad, kKernelGrad };
+
+template <Pass kPass>
+std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
+  const InnerProductShapes shapes(attributes, in[kInputs], in[kKernel]);
+  if (kPass == kForward) {
+    shapes.RequireBias(in, kBias);
+    return {shapes.Output()};
+  }
+  RequireShape("grad_output", in[kGrad], shapes.Output());
+  if (kPass == kInputGrad) return {in[kInputs]};
+  return {in[kKernel], {{attributes.Bool("sum_bias") ? shapes.outputs : 0}}};
+}
+
+struct Reading {
+  Product product;
+  Input left, right;
+};
+
+Reading Read(const Call& call, Pass pass) {
+  const auto [rows, depth, outputs, transposed] =
+      InnerProductShapes(call.attributes, call.inputs[kInputs].shape, call.inputs[kKernel].shape)
+          .Sizes();
+  if (pass == kForward) return {{rows, outputs, depth, false, transposed}, kInputs, kKernel};
+  if (pass == kInputGrad) return {{rows, depth, outputs, false, !transposed}, kGrad, kKernel};
+  const auto summed = [&](Summed grad) {
+    return call.attributes.Bool("sum_bias") ? grad : Summed::kNeither;
+  };
+  if (transposed)
+    return {{outputs, depth, rows, true, false, summed(Summed::kLeft)}, kGrad, kInputs};
+  return {{depth, outputs, rows, true, false, summed(Summed::kRight)}, kInputs, kGrad};
+}
+
+template <Pass kPass>
+void Run(const Call& call) {
+  WithDeviceAndAnyFloat(call, call.inputs[kInputs].dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    const Reading reading = Read(call, kPass);
+    Operands<T> operands = {call.inputs[reading.left].as<T>(),
+                            call.inputs[reading.right].as<T>(),
+                            {},
+                            call.outputs[0].as<T>(),
+                            kPass == kKernelGrad ? call.outputs[1].as<T>() : nullptr};
+    if (kPass == kForward) {
+      operands.epilogue = {call.inputs.size() > kBias ? call.inputs[kBias].as<T>() : nullptr,
+                           ActivationOf(call.attributes)};
+    }
+    Multiply(device, reading.product, operands);
+  });
+}
+
+template <Pass kPass>
+int64_t ScratchBytes(const Call& call) {
+  return WithDeviceAndAnyFloat(call, call.inputs[kInputs].dtype, [&](const auto& on, auto type) {
+    return ProductScratch<typename decltype(type)::type>(on, Read(call, kPass).product);
+  });
+}
+
+template <Pass kPass>
+Op MakeOp(const char* name, const char* last_input, std::vector<std::string> outputs,
+          std::vector<std::string> attributes = {}) {
+  attributes.insert(attributes.end(), {kTransposeAttribute, kFloatTypeAttribute});
+  return {name,
+          {"inputs: T", "kernel: T", last_input},
+          outputs,
+          attributes,
+          Shapes<kPass>,
+          Run<kPass>,
+          ScratchBytes<kPass>};
+}
+
+}  // namespace
+
+std::vector<Op> InnerProductOps() {
+  std::vector<Op> ops = QuantizedOps();
+  ops.push_back(MakeOp<kForward>("Diffops>InnerProduct", "bias: biases * T", {"output: T"},
+                                 {"biases: int >= 0", kActivationAttribute}));
+  ops.push_back(
+      MakeOp<kInputGrad>("Diffops>InnerProductInputGrad", "grad_output: T", {"grad_inputs: T"}));
+  ops.push_back(MakeOp<kKernelGrad>("Diffops>InnerProductKernelGrad", "grad_output: T",
+                                    {"grad_kernel: T", "grad_bias: T"}, {"sum_bias: bool = true"}));
+  return ops;
+}
+
+}  // namespace diffops

@@ -1,0 +1,69 @@
+// Floating-point products on the GPU: cuBLASLt, and what its epilogues do not cover.
+#include "tf_ops/core/cuda.cuh"
+#include "tf_ops/inner_product/blas.h"
+#include "tf_ops/inner_product/few_rows.cuh"
+
+namespace diffops {
+namespace cuda {
+namespace {
+
+template <class T>
+constexpr DType kTypeOf = std::is_same_v<T, double>    ? DType::kFloat64
+                          : std::is_same_v<T, float>   ? DType::kFloat32
+                          : std::is_same_v<T, Float16> ? DType::kFloat16
+                                                       : DType::kBFloat16;
+
+}  // namespace
+}  // namespace cuda
+
+template <class T>
+int64_t ProductScratch(const Gpu&, const Product& p) {
+  return std::max<int64_t>(cuda::kBlasWorkspace, int64_t{EpilogueGradParts(p.depth, p.sums())} *
+                                                     p.sums() * sizeof(Wide<T>));
+}
+
+template <class T>
+void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (cuda::SuitsFewRows(gpu, p)) {
+      return Launch(gpu, cuda::MultiplyFewRows,
+                    {p.columns / cuda::kFewColumns, cuda::kFewWarps * kWarp}, p, operands);
+    }
+  }
+  Epilogue<T> left_over = operands.epilogue;
+  bool summed = p.sums() == 0;
+  if (p.rows > 0 && p.columns > 0 && p.depth > 0) {
+    const bool relu = left_over.activation == Activation::kRelu;
+    cuda::BlasCall call = {p,
+                           cuda::kTypeOf<T>,
+                           operands.left,
+                           operands.right,
+                           operands.result,
+                           summed ? left_over.bias : operands.sums,
+                           relu};
+    if (sizeof(T) < 8 && cuda::TryBlas(gpu, call)) {
+      left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
+    } else {
+      call.product.summed = Summed::kNeither, call.bias = nullptr, call.relu = false;
+      if (!cuda::TryBlas(gpu, call))
+        throw std::runtime_error("cuBLASLt has no kernel for this inner product.");
+    }
+  } else {
+    FillBytes(gpu, operands.result, int64_t{p.rows} * p.columns, 0);
+  }
+  if (!summed) {  // That operand is stored as [depth, sums].
+    const T* operand = p.summed == Summed::kLeft ? operands.left : operands.right;
+    Backpropagate<T>(
+        gpu, {Activation::kLinear, p.depth, p.sums(), nullptr, operand, nullptr, operands.sums});
+  }
+  if (left_over.bias || left_over.activation != Activation::kLinear) {
+    Activate(gpu, left_over, p.rows, p.columns, operands.result, operands.result);
+  }
+}
+
+#define DIFFOPS_DEFINE(T)                                         \
+  template int64_t ProductScratch<T>(const Gpu&, const Product&); \
+  template void Multiply(const Gpu&, const Product&, const Operands<T>&);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops

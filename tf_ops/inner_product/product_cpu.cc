@@ -1,0 +1,142 @@
+// Floating-point products on the CPU.
+#include "tf_ops/core/simd.h"
+
+#include "tf_ops/inner_product/inner_product.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/inner_product/product_cpu.cc"
+#include "hwy/foreach_target.h"
+#include "tf_ops/activation/activation-inl.h"
+#include "tf_ops/inner_product/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diffops::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+struct FloatProblem {
+  using Number = Wide<T>;
+  using V = Lanes<Number>;
+
+  const Product& p;
+  const Operands<T>& operands;
+  Number* results;  // [part][rows, columns], or null if there is one part.
+  Number* sums;     // [part][p.sums()], which start as zero.
+
+  void PackLeft(const ProductTile& tile, int64_t row, int64_t rows, int64_t k, int64_t depth,
+                Number* to) const {
+    const auto left = p.left_transposed ? Strided<const T>{operands.left, 1, p.rows}
+                                        : Strided<const T>{operands.left, p.depth, 1};
+    CopyMatrix(left.From(row, k), rows, depth, Strided<Number>{to, kLeftPitch, 1});
+    if (p.summed != Summed::kLeft || tile.column > 0) return;
+    for (int64_t i = 0; i < rows; ++i) {
+      V sum(0);
+      for (int64_t j = 0; j < depth; j += V::kCount)
+        sum = sum + LoadWide(to + i * kLeftPitch + j, depth - j);
+      sums[tile.part * p.rows + row + i] += sum.Sum();
+    }
+  }
+
+  void PackRight(const ProductTile& tile, int64_t k, int64_t depth, Number* to) const {
+    constexpr int64_t kWidth = kPanel<Number>;
+    const auto right = p.right_transposed ? Strided<const T>{operands.right, 1, p.depth}
+                                          : Strided<const T>{operands.right, p.columns, 1};
+    // A few rows at a time, so that memory is read in order.
+    const int64_t step = p.right_transposed ? kTileDepth : 8;
+    for (int64_t i = 0; i < depth; i += step) {
+      for (int64_t j = 0; j < tile.columns; j += kWidth) {
+        CopyMatrix(right.From(k + i, tile.column + j), std::min(step, depth - i),
+                   std::min(kWidth, tile.columns - j),
+                   Strided<Number>{to + j * depth + i * kWidth, kWidth, 1});
+      }
+    }
+    if (p.summed != Summed::kRight || tile.row > 0) return;
+    for (int64_t j = 0; j < tile.columns; j += V::kCount) {
+      V sum(0);
+      for (int64_t i = 0; i < depth; ++i)
+        sum = sum + V::Load(to + j / kWidth * kWidth * depth + i * kWidth + j % kWidth);
+      Number* total = sums + tile.part * p.columns + tile.column + j;
+      StoreNarrow(LoadWide(total, tile.columns - j) + sum, total, tile.columns - j);
+    }
+  }
+
+  void Finish(const ProductTile& tile, int64_t row, int64_t rows, const Number* from,
+              int64_t pitch) const {
+    const int64_t first = row * p.columns + tile.column;
+    if (results) {
+      return CopyLines(from, pitch, rows, tile.columns,
+                       results + tile.part * p.rows * p.columns + first, p.columns);
+    }
+    const auto [bias, activation] = operands.epilogue;
+    ActivateRows(from, pitch, bias ? bias + tile.column : nullptr, activation, rows, tile.columns,
+                 operands.result + first, p.columns);
+  }
+};
+
+// Adds [parts, size] into its first part.
+template <class A>
+void AddParts(A* first, int64_t parts, int64_t size) {
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; ++i) first[i] += first[part * size + i];
+  }
+}
+
+template <class T>
+void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, int parts) {
+  auto* sums = static_cast<Wide<T>*>(cpu.scratch);
+  auto* results = parts > 1 ? sums + parts * p.sums() : nullptr;
+  std::fill_n(sums, parts * p.sums(), 0);
+  // An operand's sums are wanted even if the result is empty.
+  if (p.rows == 0 || p.columns == 0) {
+    for (int64_t k = 0; k < p.depth && p.sums(); ++k) {
+      const T* line = (p.summed == Summed::kLeft ? operands.left : operands.right) + k * p.sums();
+      ActivateRows(sums, 0, line, Activation::kLinear, 1, p.sums(), sums, 0);
+    }
+  } else {
+    MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
+                  parts);
+  }
+  AddParts(sums, parts, p.sums());
+  Convert(sums, p.sums(), operands.sums);
+  if (!results) return;
+  AddParts(results, parts, p.rows * p.columns);
+  ActivateRows(results, p.columns, operands.epilogue.bias, operands.epilogue.activation, p.rows,
+               p.columns, operands.result, p.columns);
+}
+
+}  // namespace
+}  // namespace diffops::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diffops {
+namespace {
+
+// A small result has too few tiles for the threads, so its depth is divided too, by shape alone.
+int PartsOf(const Product& p) {
+  const int64_t size = int64_t{p.rows} * p.columns;
+  return size == 0
+             ? 1
+             : std::clamp<int64_t>(std::min<int64_t>(p.depth / 4096, (1 << 21) / size), 1, 32);
+}
+
+}  // namespace
+
+template <class T>
+int64_t ProductScratch(const Cpu&, const Product& p) {
+  const int64_t parts = PartsOf(p);
+  return parts * (p.sums() + (parts > 1 ? p.rows * p.columns : 0)) * sizeof(Wide<T>);
+}
+
+template <class T>
+void Multiply(const Cpu& cpu, const Product& p, const Operands<T>& operands) {
+  DIFFOPS_DISPATCH(MultiplyAll<T>)(cpu, p, operands, PartsOf(p));
+}
+
+#define DIFFOPS_DEFINE(T)                                         \
+  template int64_t ProductScratch<T>(const Cpu&, const Product&); \
+  template void Multiply(const Cpu&, const Product&, const Operands<T>&);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops
+#endif

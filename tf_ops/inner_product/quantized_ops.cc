@@ -1,0 +1,156 @@
+// The int8 inner product and the quantisation of its inputs: their schemas and checks.
+#include <algorithm>
+#include <cmath>
+
+#include "tf_ops/inner_product/quantized.h"
+#include "tf_ops/inner_product/shapes.h"
+
+namespace diffops {
+namespace {
+
+enum Input {
+  kInputs,
+  kKernel,
+  kInputScale,
+  kKernelScale,
+  kOutputScale,
+  kInputZeroPoint,
+  kKernelZeroPoint,
+  kOutputZeroPoint,
+  kBias,
+};
+constexpr const char* kNames[] = {
+    "inputs",       "kernel",           "input_scale",       "kernel_scale",
+    "output_scale", "input_zero_point", "kernel_zero_point", "output_zero_point"};
+
+// One number or, if `each` has axes, one for each of its elements. Axes of size 1 do not matter.
+void RequireOneOrEach(const std::vector<Shape>& in, Input input, const Shape& each) {
+  const auto squeeze = [](Shape shape) {
+    shape.sizes.erase(std::remove(shape.sizes.begin(), shape.sizes.end(), 1), shape.sizes.end());
+    return shape.sizes;
+  };
+  const auto is_known = [](const Shape& shape) {
+    return shape.has_rank && !std::count(shape.sizes.begin(), shape.sizes.end(), kUnknown);
+  };
+  if (!is_known(in[input]) || !is_known(each)) return;
+  const std::vector<int64_t> given = squeeze(in[input]);
+  if (given.empty() || given == squeeze(each) || given == std::vector{each.elements()}) return;
+  Refuse("`", kNames[input], "` must be one number",
+         each.rank() ? Concat(" or have shape ", each) : "", ", got shape ", in[input], ".");
+}
+
+std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
+  const InnerProductShapes shapes(attributes, in[kInputs], in[kKernel]);
+  shapes.RequireBias(in, kBias);
+  RequireOneOrEach(in, kInputScale, shapes.leading);
+  RequireOneOrEach(in, kKernelScale, {{shapes.outputs}});
+  for (int input = kOutputScale; input < kBias; ++input) RequireOneOrEach(in, Input(input), {});
+  const int64_t deepest =
+      INT32_MAX / std::max<int64_t>(attributes.Int("largest_product"), 128 * 128);
+  if (shapes.depth > deepest) {
+    Refuse("`kernel` may have at most ", deepest,
+           " numbers for each output, or with these types and zero ",
+           "points the int32 sum could overflow, got ", shapes.depth, ".");
+  }
+  return {shapes.Output()};
+}
+
+void CheckValues(const Call& call) {
+  for (const Input input : {kInputScale, kKernelScale, kOutputScale}) {
+    const Tensor& scales = call.inputs[input];
+    for (int64_t i = 0; i < scales.shape.elements(); ++i) {
+      const float scale = scales.as<float>()[i];
+      if (!(scale > 0 && std::isfinite(scale))) {
+        Refuse("`", kNames[input], "` must be positive and finite, got ", scale, ".");
+      }
+    }
+  }
+  for (const auto& [input, type] : {std::pair(kInputZeroPoint, call.inputs[kInputs].dtype),
+                                    std::pair(kKernelZeroPoint, DType::kInt8),
+                                    std::pair(kOutputZeroPoint, call.outputs[0].dtype)}) {
+    const int64_t value = *call.inputs[input].as<int64_t>();
+    const int64_t least = type == DType::kUInt8 ? 0 : type == DType::kInt8 ? -128 : INT32_MIN;
+    const int64_t most = least == INT32_MIN ? INT32_MAX : least + 255;
+    if (value < least || value > most) {
+      Refuse("`", kNames[input], "` must be from ", least, " to ", most, ", got ", value, ".");
+    }
+  }
+}
+
+Quantized Describe(const Call& call) {
+  const std::vector<Tensor>& in = call.inputs;
+  const auto scales = [&](Input input) {
+    return Scales{in[input].as<float>(), in[input].shape.elements() != 1};
+  };
+  return {InnerProductShapes(call.attributes, in[kInputs].shape, in[kKernel].shape).Sizes(),
+          in[kInputs].as<uint8_t>(),
+          in[kInputs].dtype == DType::kInt8,
+          in[kKernel].as<int8_t>(),
+          scales(kInputScale),
+          scales(kKernelScale),
+          in[kOutputScale].as<float>(),
+          in[kInputZeroPoint].as<int64_t>(),
+          in[kKernelZeroPoint].as<int64_t>(),
+          in[kOutputZeroPoint].as<int64_t>(),
+          {in.size() > kBias ? in[kBias].as<float>() : nullptr, ActivationOf(call.attributes)},
+          call.outputs[0].data,
+          call.outputs[0].dtype};
+}
+
+void Run(const Call& call) {
+  const Cpu* cpu = std::get_if<Cpu>(&call.device);
+  if (cpu && cpu->refuses_bad_values && call.attributes.Bool("check_values")) CheckValues(call);
+  std::visit([&](const auto& device) { Multiply(device, Describe(call)); }, call.device);
+}
+
+int64_t ScratchBytes(const Call& call) {
+  return std::visit([&](const auto& on) { return QuantizedScratch(on, Describe(call)); },
+                    call.device);
+}
+
+std::vector<Shape> QuantizeShapes(const Attributes&, const std::vector<Shape>& in) {
+  RequireShape("range", in[1], {{2}});
+  if (in[0].rank() == 0) Refuse("`inputs` must have at least one axis, got [].");
+  Shape rows = in[0];
+  if (rows.has_rank) rows.sizes.pop_back();
+  return {in[0], rows, {}};
+}
+
+void RunQuantize(const Call& call) {
+  const Tensor& inputs = call.inputs[0];
+  const std::vector<Tensor>& out = call.outputs;
+  WithDeviceAndAnyFloat(call, inputs.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    if constexpr (sizeof(T) < 8) {
+      Quantize<T>(device, {out[1].shape.elements(), inputs.shape[-1], inputs.as<T>(),
+                           call.inputs[1].as<float>(), out[0].as<int8_t>(), out[1].as<float>(),
+                           out[2].as<int64_t>()});
+    }
+  });
+}
+
+}  // namespace
+
+std::vector<Op> QuantizedOps() {
+  return {{"Diffops>QuantizedInnerProduct",
+           {"inputs: Tinputs", "kernel: int8", "input_scale: float", "kernel_scale: float",
+            "output_scale: float", "input_zero_point: int64", "kernel_zero_point: int64",
+            "output_zero_point: int64", "bias: biases * float"},
+           {"output: output_dtype"},
+           {"Tinputs: {int8, uint8}",
+            "output_dtype: {float, bfloat16, half, int8, uint8, int32} = DT_FLOAT",
+            "biases: int >= 0", kTransposeAttribute, kActivationAttribute,
+            // Of an input and a weight, less their zero points. It limits the depth.
+            "largest_product: int = 65025", "check_values: bool = true"},
+           Shapes,
+           Run,
+           ScratchBytes},
+          {"Diffops>QuantizeRows",
+           {"inputs: T", "range: float"},
+           {"values: int8", "scales: float", "zero_point: int64"},
+           {"T: {float, half, bfloat16}"},
+           QuantizeShapes,
+           RunQuantize}};
+}
+
+}  // namespace diffops

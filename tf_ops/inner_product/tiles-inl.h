@@ -1,0 +1,109 @@
+// A matrix product on the CPU, in tiles that suit the caches. `Problem` says what is multiplied:
+//
+//   Number                                  what the packed operands and the sums are made of
+//   PackLeft(tile, row, rows, k, n, to)     [rows, n] of the left operand, as lines kLeftPitch
+//   apart PackRight(tile, k, n, to)               [n, tile's columns] of the right one, as panels
+//   of n rows Finish(tile, row, rows, sums, pitch)    takes finished sums to the result
+#if defined(DIFFOPS_INNER_PRODUCT_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
+#undef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
+#else
+#define DIFFOPS_INNER_PRODUCT_TILES_INL_H_
+#endif
+
+#include "tf_ops/core/buffer.h"
+#include "tf_ops/core/device.h"
+#include "tf_ops/core/matrix-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diffops::HWY_NAMESPACE {
+
+constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
+
+// `part` numbers the ranges into which the depth is divided.
+struct ProductTile {
+  int64_t row, rows, column, columns, part, begin, end;
+};
+
+template <class A, int kVectors>
+HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int64_t depth,
+                                bool add, A* to, int64_t pitch) {
+  for (; rows > 0; rows -= kBlockRows, left += kBlockRows * kLeftPitch, to += kBlockRows * pitch) {
+    const A* lines[kBlockRows];
+    for (int i = 0; i < kBlockRows; ++i) {
+      lines[i] = left + i * kLeftPitch;
+      __builtin_prefetch(to + i * pitch);
+    }
+    Block<A, kVectors> block;
+    block.Add(lines, 0, 1, panel, depth);
+    block.ForEach([&](int i, int j, Lanes<A> sum) HWY_ATTR {
+      add ? AddTo(to + i * pitch + j, sum) : sum.Store(to + i * pitch + j);
+    });
+  }
+}
+
+template <class Problem, class A = typename Problem::Number>
+void MultiplyTile(Problem problem, const ProductTile& tile) {
+  const int64_t width = RoundUp(tile.columns, kPanel<A>), pitch = width + 16;
+  // With one round of the depth, the sums leave as soon as they are made.
+  const bool one_round = tile.end - tile.begin <= kTileDepth;
+  const Buffer<A> left(kLeftRows * kLeftPitch),
+      right(std::min<int64_t>(kTileDepth, tile.end - tile.begin) * width);
+  const Buffer<A> sums((one_round ? kLeftRows : RoundUp(tile.rows, kBlockRows)) * pitch);
+  int64_t k = tile.begin;
+  do {
+    const int64_t depth = std::min<int64_t>(kTileDepth, tile.end - k);
+    if (tile.columns < width)
+      std::fill_n(right.data() + (width - kPanel<A>)*depth, kPanel<A> * depth, A(0));
+    problem.PackRight(tile, k, depth, right.data());
+    for (int64_t row = 0; row < tile.rows; row += kLeftRows) {
+      const int64_t rows = std::min<int64_t>(kLeftRows, tile.rows - row);
+      A* to = sums.data() + (one_round ? 0 : row * pitch);
+      problem.PackLeft(tile, tile.row + row, rows, k, depth, left.data());
+      std::fill(left.data() + rows * kLeftPitch,
+                left.data() + RoundUp(rows, kBlockRows) * kLeftPitch, A(0));
+      for (int64_t j = 0; j < tile.columns; j += kPanel<A>) {
+        WithPanelVectors<A>(tile.columns - j, [&](auto vectors) HWY_ATTR {
+          MultiplyPanel<A, vectors>(left.data(), rows, right.data() + j * depth, depth,
+                                    k > tile.begin, to + j, pitch);
+        });
+      }
+      if (k + depth == tile.end) problem.Finish(tile, tile.row + row, rows, to, pitch);
+    }
+    k += depth;
+  } while (k < tile.end);
+}
+
+// The size of the tiles does not change the result.
+template <class Problem>
+void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t columns,
+                   int64_t depth, int64_t parts = 1) {
+  constexpr int64_t kLeastWork = 1 << 20;
+  int64_t down = CeilDiv(rows, 1152), across = CeilDiv(columns, 256);
+  const int64_t share = CeilDiv(depth, parts);
+  const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
+  const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
+  while (down * across * parts < 4 * (cpu.threads - 1) &&
+         (height() + 16) * width() * share > 2 * kLeastWork &&
+         (height() > kLeftRows || width() > 64)) {
+    (height() > kLeftRows && (height() > width() || width() <= 64) ? down : across) *= 2;
+  }
+  const int64_t tall = height(), wide = width();
+  down = CeilDiv(rows, tall), across = CeilDiv(columns, wide);
+  cpu.ParallelRanges(
+      down * across * parts, kLeastWork / (tall * wide * (share + 16)),
+      [&](int64_t i, int64_t end) HWY_ATTR {
+        for (; i < end; ++i) {
+          const int64_t column = i % across * wide, row = i / across % down * tall,
+                        part = i / across / down;
+          MultiplyTile(problem,
+                       {row, std::min(tall, rows - row), column, std::min(wide, columns - column),
+                        part, std::min(part * share, depth), std::min((part + 1) * share, depth)});
+        }
+      });
+}
+
+}  // namespace diffops::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
