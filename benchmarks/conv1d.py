@@ -23,7 +23,11 @@ class Convolution(Case):
         dtype, self.tf32, self.tolerance = PRECISIONS[precision]
         batch //= 1 if on_gpu else 32
         self.on_gpu, self.first = on_gpu, data_format == "channels_first"
-        self.options = {"padding": padding, "dilation_rate": dilation, "data_format": data_format}
+        self.options: dict[str, Any] = {
+            "padding": padding,
+            "dilation_rate": dilation,
+            "data_format": data_format,
+        }
         out_width = width - (taps - 1) * dilation * (padding == "valid")
         inputs, self.grad = (
             normal(seed, (batch, *sizes[:: -1 if self.first else 1]), dtype)
@@ -79,7 +83,7 @@ class Convolution(Case):
         from diffops.ops._stock_conv1d import convolve
 
         def stock(inputs: Any, kernel: Any, bias: Any) -> Any:
-            options = {**self.options, "strides": 1, "groups": 1}
+            options: dict[str, Any] = {**self.options, "strides": 1, "groups": 1}
             if self.on_gpu or not self.first:
                 return convolve(inputs, kernel, [bias], **options)
             # As Keras does, since TensorFlow's CPU kernels take only channels last.

@@ -105,16 +105,13 @@ def report(label: str, encoder: Encoder, embeddings: np.ndarray, expected: np.nd
     size = sum(weight.nbytes for block in encoder.blocks for weight in block.get_weights())
     inputs = tf.random.normal([16, 64, encoder.config["hidden_size"]])
     all_blocks = tf.function(lambda x: sum(block(x)[0, 0] for block in encoder.blocks))
-    print(
-        f"{label}, least cosine to Dense's embeddings: {(embeddings * expected).sum(1).min():.6f}"
-    )
-    print(
-        f"{label}, same nearest sentence: {(nearest(embeddings) == nearest(expected)).mean():.2f}"
-    )
+    taken = milliseconds(lambda: all_blocks(inputs))
+    cosine = (embeddings * expected).sum(1).min()
+    same = (nearest(embeddings) == nearest(expected)).mean()
+    print(f"{label}, least cosine to Dense's embeddings: {cosine:.6f}")
+    print(f"{label}, same nearest sentence: {same:.2f}")
     print(f"{label}, megabytes in the feed-forward blocks: {size / 1e6:.1f}")
-    print(
-        f"{label}, milliseconds in them for 1,024 tokens: {milliseconds(lambda: all_blocks(inputs)):.1f}\n"
-    )
+    print(f"{label}, milliseconds in them for 1,024 tokens: {taken:.1f}\n")
 
 
 def main() -> None:
@@ -138,7 +135,8 @@ def main() -> None:
     ours = Encoder(config, weights, diffops.layers.InnerProduct)
     report("InnerProduct in float32", ours, ours.embed(*batch), expected)
     for block in ours.blocks:
-        block.quantize("int8")
+        for layer in block.layers:
+            layer.quantize("int8")
     report("InnerProduct in int8", ours, ours.embed(*batch), expected)
 
 

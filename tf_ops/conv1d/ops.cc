@@ -71,6 +71,11 @@ Sizes Match(const Options& options, const std::vector<Shape>& in) {
     Refuse("`kernel` must have shape [K, Cin/groups, Cout] with Cin/groups = ",
            all / options.groups, " (from `inputs`), got ", in[kKernel], ".");
   }
+  if (const int64_t taps = sizes["K"], each = sizes["Cin/groups"];
+      taps > 0 && each > kMaxConv1DSize / taps) {
+    Refuse("`kernel` may have at most ", kMaxConv1DSize, " weights for each output channel, got ",
+           in[kKernel], ".");
+  }
   if (sizes["K"] == 0) Refuse("`kernel` must have at least one tap, got ", in[kKernel], ".");
   const int64_t span = options.Span(sizes["K"]);
   sizes.Bind("span", span, "kernel");

@@ -18,9 +18,9 @@ from diffops.ops.quantized import quantize_and_multiply
 class InnerProduct(keras.layers.Dense):
     """`keras.layers.Dense` on `diffops.inner_product`, with the same arguments, config and weights.
 
-    `quantize("int8")`, on the layer or its model, gives it int8 weights with a scale for each output.
-    Each row of inputs is then scaled on the fly, unless `calibrate` has fixed their range. It has no
-    LoRA, and no other quantization mode.
+    `quantize("int8")`, on the layer or its model, gives it int8 weights with a scale for each
+    output. Each row of inputs is then scaled on the fly, unless `calibrate` has fixed their range.
+    It has no LoRA, and no other quantization mode.
 
     Input shape:
         `[..., D]`.

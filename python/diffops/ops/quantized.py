@@ -94,8 +94,8 @@ def quantize_and_multiply(
 ) -> tf.Tensor:
     """Multiplies floating-point inputs with an int8 kernel, and returns the inputs' type.
 
-    `input_range` is the least and the greatest input. If it is empty, each row is scaled on its own.
-    A row that is not finite gives NaN, not an error.
+    `input_range` is the least and the greatest input. If it is empty, each row is scaled on its
+    own. A row that is not finite gives NaN, not an error.
     """
     narrow = tf.cast(inputs, tf.float32) if inputs.dtype == tf.float64 else inputs
     values, scales, zero_point = kernels.diffops_quantize_rows(narrow, input_range)

@@ -16,10 +16,10 @@ from diffops.ops._arguments import (
     to_indices,
     to_pair,
 )
+from diffops.ops._gradients import attributes_of
 
 SAMPLINGS = ("bilinear", "discrete")
 _MAX_LEVEL_SIDE = 2**24
-from diffops.ops._gradients import attributes_of
 
 Size = int | Sequence[int]
 
