@@ -80,6 +80,7 @@ class Convolution(Case):
     def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
         import tensorflow as tf
 
+        import diffops
         from diffops.ops._stock_conv1d import convolve
 
         def stock(inputs: Any, kernel: Any, bias: Any) -> Any:
@@ -91,7 +92,12 @@ class Convolution(Case):
             output = convolve(tf.transpose(inputs, [0, 2, 1]), kernel, [bias], **options)
             return tf.transpose(output, [0, 2, 1])
 
-        return {"TensorFlow": (stock, False), "TensorFlow, XLA": (stock, True)}
+        direct = partial(diffops.conv1d, algorithm="direct", **self.options)
+        return {
+            "direct": (direct, False),
+            "TensorFlow": (stock, False),
+            "TensorFlow, XLA": (stock, True),
+        }
 
 
 def ends(array: np.ndarray) -> np.ndarray:

@@ -91,9 +91,9 @@ def test_all_options_that_keras_takes_match_it(eager, conv1d, problem):
     inputs, *weights = make(np.random.default_rng(0), *sizes, **options)
     layer = keras.layers.Conv1D(*sizes[3:], **{**options, "data_format": "channels_last"})
     axes = (0, 2, 1) if options["data_format"] == "channels_first" else (0, 1, 2)
-    layer.build(inputs.transpose(axes).shape)
-    layer.set_weights(weights)
     with tf.device("cpu"):
+        layer.build(inputs.transpose(axes).shape)
+        layer.set_weights(weights)
         expected = layer(inputs.transpose(axes)).numpy().transpose(axes)
     assert_close(eager(conv1d, inputs, *weights, **options), expected, TOLERANCES["float32"])
 
@@ -207,7 +207,7 @@ def test_tf32_is_used_only_on_request(run, rng, tf32, data_format):
 def test_auto_matches_numpy_on_wide_channels(run, rng, tf32, data_format):
     for options in {"padding": "causal", "dilation_rate": 2}, {"padding": "same", "strides": 2}:
         options |= {"data_format": data_format, "activation": "tanh", "tolerance": 2.0**-8}
-        compare(run, diffops.conv1d, rng, 2, 21, 128, 128, 3, **options)
+        compare(run, diffops.conv1d, rng, 2, 21, 256, 256, 3, **options)
 
 
 def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(device, conv1d, tf32):
@@ -222,7 +222,7 @@ def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(device, conv1d,
         graph = function.get_concrete_function(tf.TensorSpec([batch, 9, channels])).graph
         return any(op.type == "Diffops>Conv1D" for op in graph.get_operations())
 
-    assert is_ours(8, 64) and is_ours(70_000, 256) and is_ours(8, 256, groups=2)
+    assert is_ours(8, 128) and is_ours(70_000, 256) and is_ours(8, 256, groups=2)
     assert is_ours(8, 256, strides=2, dilation_rate=2)
     assert is_ours(8, 256) == (device == "cpu" or conv1d.keywords["algorithm"] == "direct")
 
@@ -345,12 +345,12 @@ def test_static_shapes(conv1d, inputs, options, expected):
             {"dilation_rate": 2**29, "padding": "same"},
             "`kernel` may have at most",
         ),
-        ([(2, 2, 128), (3, 128, 128)], {}, "`kernel` .* width of 2, got a span of 3"),
+        ([(2, 2, 256), (3, 256, 256)], {}, "`kernel` .* width of 2, got a span of 3"),
         ([(2, 9, 4), (0, 4, 6)], {}, "`kernel` must have at least one tap"),
         (
-            [(2, 9, 128), (3, 128, 128), (5,)],
+            [(2, 9, 256), (3, 256, 256), (5,)],
             {},
-            r"`bias` must have shape \[Cout\] with Cout = 128",
+            r"`bias` must have shape \[Cout\] with Cout = 256",
         ),
         ([(9, 4), (3, 4, 6)], {}, r"`inputs` must have shape \[B, W, Cin\], got "),
         ([(2, 9, 4), (3, 4, 6)], {"padding": "SAME"}, "`padding` must be .*, got 'SAME'"),

@@ -42,6 +42,42 @@ struct Strip {
   }
 };
 
+// Whether a thread's windows are one position apart, so that each input is loaded once for all.
+DIFFOPS_INLINE bool Slides(const Conv1D& c) {
+  return c.stride == 1 && c.dilation == 1 && !c.channels_first;
+}
+
+// sums[i] += source[first + i + tap] * weights[tap * weight_step], for one channel.
+template <class T>
+__device__ __forceinline__ void SlideWindow(const Sequences& of, const T* source, int first,
+                                            const T* weights, int64_t weight_step, int taps,
+                                            Wide<T> (&sums)[kEach]) {
+  constexpr int kTaps = 4;
+  Wide<T> window[kEach + kTaps - 1];
+  source += int64_t{first} * of.position_step;
+  const auto next = [&] {
+    const T number = unsigned(first++) < unsigned(of.width) ? *source : T{};
+    source += of.position_step;
+    return Widen(number);
+  };
+#pragma unroll
+  for (int i = 0; i < kEach - 1; ++i) window[i] = next();
+#pragma unroll 2
+  for (; taps > 0; taps -= kTaps) {
+    Wide<T> factors[kTaps];
+#pragma unroll
+    for (int k = 0; k < kTaps; ++k, weights += weight_step) {
+      window[kEach - 1 + k] = next(), factors[k] = Widen(k < taps ? *weights : T{});
+    }
+#pragma unroll
+    for (int i = 0; i < kEach * kTaps; ++i) {
+      if (i / kEach < taps) sums[i % kEach] += window[i % kEach + i / kEach] * factors[i / kEach];
+    }
+#pragma unroll
+    for (int i = 0; i < kEach - 1; ++i) window[i] = window[i + kTaps];
+  }
+}
+
 template <class T>
 __global__ void Forward(Conv1D c, const T* __restrict__ input, const T* __restrict__ kernel,
                         Epilogue<T> epilogue, T* __restrict__ output) {
@@ -57,6 +93,11 @@ __global__ void Forward(Conv1D c, const T* __restrict__ input, const T* __restri
   }
   input += in.Offset(strip.example, 0, strip.channel / c.out_channels * c.in_channels);
   for (int j = 0; j < c.in_channels; ++j, input += in.channel_step) {
+    if (Slides(c)) {
+      SlideWindow(in, input, starts[0], kernel + int64_t{j} * c.filters() + strip.channel,
+                  int64_t{c.in_channels} * c.filters(), c.taps, sums);
+      continue;
+    }
 #pragma unroll 2
     for (int tap = 0; tap < c.taps; ++tap) {
       const auto weight =
@@ -73,8 +114,9 @@ __global__ void Forward(Conv1D c, const T* __restrict__ input, const T* __restri
   for (int i = 0; i < kEach; ++i) {
     const int position = strip.first + i * strip.step;
     if (position >= c.out_width) break;
-    output[out.Offset(strip.example, position, strip.channel)] =
-        Narrow<T>(Activated(epilogue.activation, sums[i]));
+    if (epilogue.activation != Activation::kLinear)
+      sums[i] = Activated(epilogue.activation, sums[i]);
+    output[out.Offset(strip.example, position, strip.channel)] = Narrow<T>(sums[i]);
   }
 }
 
@@ -89,6 +131,11 @@ __global__ void InputGrad(Conv1D c, Divisor by_stride, const T* __restrict__ ker
   grad += out.Offset(strip.example, 0, first_filter);
   Wide<T> sums[kEach] = {};
   for (int j = 0; j < c.out_channels; ++j, grad += out.channel_step) {
+    if (const int64_t step = int64_t{c.in_channels} * c.filters(); Slides(c)) {
+      SlideWindow(out, grad, strip.first + c.pad - (c.taps - 1), kernel + (c.taps - 1) * step + j,
+                  -step, c.taps, sums);
+      continue;
+    }
 #pragma unroll 2
     for (int tap = 0; tap < c.taps; ++tap) {
       const auto weight = Widen(kernel[int64_t{tap} * c.in_channels * c.filters() + j]);

@@ -45,6 +45,9 @@ struct FloatProblem {
     const int64_t step = p.right_transposed ? kTileDepth : 8;
     for (int64_t i = 0; i < depth; i += step) {
       for (int64_t j = 0; j < tile.columns; j += kWidth) {
+        for (int64_t next = i + step; next < std::min(i + 2 * step, depth); ++next) {
+          __builtin_prefetch(right.From(k + next, tile.column + j).data);
+        }
         CopyMatrix(right.From(k + i, tile.column + j), std::min(step, depth - i),
                    std::min(kWidth, tile.columns - j),
                    Strided<Number>{to + j * depth + i * kWidth, kWidth, 1});

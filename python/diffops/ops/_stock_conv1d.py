@@ -47,12 +47,14 @@ def is_faster(
     supported = groups == 1 and min(strides, dilation_rate) == 1 and (batch or 0) <= 65535
     if not (sound and supported and taps * ins * outs and batch != 0 and width != 0):
         return False
-    if min(ins, outs) < 16 or not tf.config.get_visible_devices("GPU"):
+    if not tf.config.get_visible_devices("GPU"):
         return False
     rounded = inputs.dtype.size == 2 or tf.config.experimental.tensor_float_32_execution_enabled()
-    wide = rounded and min(ins, outs) >= 128
-    plain = inputs.dtype == tf.float64 or not _has_our_tensor_cores()
-    return (wide or plain) and not _is_in_cpu_scope()
+    if inputs.dtype == tf.float64 or not _has_our_tensor_cores():
+        faster = min(ins, outs) >= 16
+    else:
+        faster = rounded and (min(ins, outs) >= 256 or strides >= 32)
+    return faster and not _is_in_cpu_scope()
 
 
 def convolve(
@@ -78,6 +80,7 @@ def convolve(
         "NCW" if first else "NWC",
         dilation_rate,
     )
+    # As Keras adds it. The gradient of tf.nn.bias_add is summed in bfloat16 itself on the GPU.
     for bias in biases:
-        output = tf.nn.bias_add(output, bias, "NCW" if first else "NWC")
+        output += bias[:, None] if first else bias
     return output
