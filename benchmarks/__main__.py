@@ -80,15 +80,17 @@ def main() -> None:
         elif not tf.config.list_physical_devices("GPU"):
             parser.error("TensorFlow finds no GPU")
 
+    names = [name for row in args.rows or ["*"] for name in fnmatch.filter(CASES, row)]
+    names = [name for name in names if on_gpu or "tf32" not in name]
+    # All the kernels first, since TensorFlow keeps the memory that it takes.
+    kernels = {name: kernel_times(CASES[name](on_gpu), library) for name in names if library}
+
     print("Milliseconds, forward / forward and backward.")
     header: list[str] = []
-    for name in [name for row in args.rows or ["*"] for name in fnmatch.filter(CASES, row)]:
-        case = CASES[name](on_gpu)
-        if case.tf32 and not on_gpu:
-            continue
-        cells = kernel_times(case, library) if library else {}
+    for name in names:
+        cells = kernels.get(name, {})
         if not args.kernels_only:
-            cells |= wall_times(case, on_gpu)
+            cells |= wall_times(CASES[name](on_gpu), on_gpu)
         if header != ["Row", *cells]:
             header = ["Row", *cells]
             print("\n|", " | ".join(header), "|\n|" + " --- |" * len(header))

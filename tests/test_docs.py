@@ -28,7 +28,12 @@ def test_docstring_example(public):
 
 @pytest.mark.parametrize(
     ("page", "name", "shape"),
-    [("rasterise", "depth", (64, 64)), ("deformable", "output", (2, 300, 256)), ("conv1d", "output", (1000, 100, 16)), ("inner-product", "output", (8, 20, 1536))],
+    [
+        ("rasterise", "depth", (64, 64)),
+        ("deformable", "output", (2, 300, 256)),
+        ("conv1d", "output", (1000, 100, 16)),
+        ("inner-product", "output", (8, 20, 1536)),
+    ],
 )
 def test_page_examples(page, name, shape):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)

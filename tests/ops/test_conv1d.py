@@ -205,16 +205,21 @@ def test_tf32_is_used_only_on_request(run, rng, tf32, data_format):
 
 @pytest.mark.parametrize("data_format", LAYOUTS)
 def test_auto_matches_numpy_on_wide_channels(run, rng, tf32, data_format):
+    def with_known_channels(inputs, kernel, bias, **options):
+        sizes = [None, None, 1024] if data_format == "channels_last" else [None, 1024, None]
+        arrays = map(tf.ensure_shape, (inputs, kernel, bias), (sizes, [3, 1024, 1024], [1024]))
+        return diffops.conv1d(*arrays, **options)
+
     for options in {"padding": "causal", "dilation_rate": 2}, {"padding": "same", "strides": 2}:
         options |= {"data_format": data_format, "activation": "tanh", "tolerance": 2.0**-8}
-        compare(run, diffops.conv1d, rng, 2, 21, 256, 256, 3, **options)
+        compare(run, with_known_channels, rng, 2, 21, 1024, 1024, 3, **options)
 
 
 def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(device, conv1d, tf32):
-    def is_ours(batch, channels, **options):
+    def is_ours(batch, channels, jit_compile=True, **options):
         kernel = tf.zeros([3, channels // options.get("groups", 1), channels])
 
-        @tf.function
+        @tf.function(jit_compile=jit_compile)
         def function(inputs):
             with tf.device(device):
                 return conv1d(inputs, kernel, **options)
@@ -223,8 +228,9 @@ def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(device, conv1d,
         return any(op.type == "Diffops>Conv1D" for op in graph.get_operations())
 
     assert is_ours(8, 128) and is_ours(70_000, 256) and is_ours(8, 256, groups=2)
-    assert is_ours(8, 256, strides=2, dilation_rate=2)
-    assert is_ours(8, 256) == (device == "cpu" or conv1d.keywords["algorithm"] == "direct")
+    assert is_ours(8, 256, strides=2, dilation_rate=2) and is_ours(8, 256, jit_compile=False)
+    always = device == "cpu" or conv1d.keywords["algorithm"] == "direct"
+    assert is_ours(8, 256) == is_ours(8, 1024, jit_compile=False) == always
 
 
 @pytest.mark.parametrize("activation", list(reference.ACTIVATIONS))

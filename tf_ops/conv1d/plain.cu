@@ -42,9 +42,9 @@ struct Strip {
   }
 };
 
-// Whether a thread's windows are one position apart, so that each input is loaded once for all.
+// Whether a thread's windows overlap so much that each input should be loaded once for all.
 DIFFOPS_INLINE bool Slides(const Conv1D& c) {
-  return c.stride == 1 && c.dilation == 1 && !c.channels_first;
+  return c.stride == 1 && c.dilation == 1 && c.taps > 4 && !c.channels_first;
 }
 
 // sums[i] += source[first + i + tap] * weights[tap * weight_step], for one channel.

@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from diffops._library import BUILD_INFO
 
+_LARGEST = 2**29  # Our own op refuses more.
+
 
 @functools.cache
 def _has_our_tensor_cores() -> bool:
@@ -43,6 +45,7 @@ def is_faster(
         width, channels = channels, width
     span = (taps - 1) * dilation_rate + 1
     fits = padding != "valid" or (width is not None and width >= span)
+    fits = fits and max(span, strides) <= _LARGEST
     sound = fits and channels == ins and all(bias.shape == [outs] for bias in biases)
     supported = groups == 1 and min(strides, dilation_rate) == 1 and (batch or 0) <= 65535
     if not (sound and supported and taps * ins * outs and batch != 0 and width != 0):
@@ -53,7 +56,9 @@ def is_faster(
     if inputs.dtype == tf.float64 or not _has_our_tensor_cores():
         faster = min(ins, outs) >= 16
     else:
-        faster = rounded and (min(ins, outs) >= 256 or strides >= 32)
+        # Outside XLA, TensorFlow's op pays for changes of layout and for a separate bias.
+        compiled = tf.__internal__.get_enclosing_xla_context() is not None
+        faster = rounded and (min(ins, outs) >= (256 if compiled else 1024) or strides >= 32)
     return faster and not _is_in_cpu_scope()
 
 
