@@ -62,11 +62,13 @@ def test_a_saturated_sigmoid_keeps_its_cross_entropy(device):
     assert keras.losses.binary_crossentropy(tf.zeros([1, 1]), layer(tf.fill([1, 1], 50.0))) == 50
 
 
-def test_takes_integer_and_sparse_inputs_and_passes_masks_on(device, rng):
+def test_takes_integer_sparse_and_ragged_inputs_and_passes_masks_on(device, rng):
     layer, inputs = InnerProduct(3), rng.integers(0, 3, (4, 5))
     expected = layer(np.float32(inputs)).numpy()
     assert_close(layer(inputs).numpy(), expected, 1e-6)
     assert_close(layer(tf.sparse.from_dense(np.float32(inputs))).numpy(), expected, 1e-6)
+    ragged = layer(tf.RaggedTensor.from_row_lengths(np.float32(inputs), [1, 3]))
+    assert_close(ragged.flat_values.numpy(), expected, 1e-6)
     masked = InnerProduct(3)(keras.layers.Embedding(3, 2, mask_zero=True)(inputs))
     np.testing.assert_array_equal(masked._keras_mask, inputs != 0)
 

@@ -1,9 +1,8 @@
 // A one-dimensional cross-correlation, and the two other products that are its derivatives:
 //
-//   output[b, p, o] = sum over k and c of input[b, p * stride + k * dilation - pad, c] kernel[k, c,
-//   o]
+//   output[b, p, o] = sum of input[b, p * stride + k * dilation - pad, c] * kernel[k, c, o]
 //
-// where c runs over the channels of o's group.
+// over the taps k, and the channels c of o's group.
 #pragma once
 
 #include <cstdint>

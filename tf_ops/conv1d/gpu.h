@@ -14,7 +14,8 @@ template <class T>
 void RunSlide(const Gpu&, const Slide&, const T* source, const T* kernel, Epilogue<T>, T* target);
 
 // A kernel's gradient is summed in parts, each of `weights() + filters()` numbers: the kernel's and
-// then the bias's. These write at most `most` parts, and return how many.
+// then the bias's. These write at most `most` parts, and return how many. Where
+// one would do, the plain kernel writes the gradients instead, and returns zero.
 template <class T>
 int KernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
                     float* parts);

@@ -44,7 +44,8 @@ class InnerProduct(keras.layers.Dense):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if self.quantization_mode:
-            self._require_plain_int8(self.quantization_mode, self.quantization_config)
+            config = getattr(self, "quantization_config", None)  # Keras 3.12 has none.
+            self._require_plain_int8(self.quantization_mode, config)
         super().build(input_shape)
         if self.quantization_mode:
             self._add_input_range()
@@ -125,9 +126,8 @@ class InnerProduct(keras.layers.Dense):
             trainable=False,
             autocast=False,
         )
-        self.kernel_scale._autocast = (
-            False  # Half precision would round it as coarsely as int8 does.
-        )
+        # Half precision would round the scales as coarsely as int8 rounds the weights.
+        self.kernel_scale._autocast = False
 
     @staticmethod
     def _require_plain_int8(mode: str | None, config: Any) -> None:
@@ -136,7 +136,9 @@ class InnerProduct(keras.layers.Dense):
             raise NotImplementedError(
                 f"InnerProduct's quantization `mode` must be 'int8', got {mode!r}."
             )
-        if config is not None and json.dumps(config.get_config()) != json.dumps(
-            type(config)().get_config()
-        ):
+        if config is None:
+            return
+        # Through JSON, since a saved config has lists in place of tuples.
+        given, default = (json.dumps(c.get_config()) for c in (config, type(config)()))
+        if given != default:
             raise NotImplementedError("InnerProduct takes no quantizers of its own in `config`.")
