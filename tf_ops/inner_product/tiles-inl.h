@@ -1,9 +1,9 @@
-// A matrix product on the CPU, in tiles that suit the caches. `Problem` says what is multiplied:
+// A matrix product on the CPU, in tiles that suit the caches. A `Problem` says what is multiplied:
 //
-//   Number                                  what the packed operands and the sums are made of
-//   PackLeft(tile, row, rows, k, n, to)     [rows, n] of the left operand, as lines kLeftPitch
-//   apart PackRight(tile, k, n, to)               [n, tile's columns] of the right one, as panels
-//   of n rows Finish(tile, row, rows, sums, pitch)    takes finished sums to the result
+// - `Number` is what the packed operands and the sums are made of.
+// - `PackLeft` copies a block of the left operand, as lines kLeftPitch apart.
+// - `PackRight` copies a block of the right operand, as panels.
+// - `Finish` takes finished sums to the result.
 #if defined(DIFFOPS_INNER_PRODUCT_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
 #undef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
