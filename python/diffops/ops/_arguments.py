@@ -139,7 +139,7 @@ def check_visible(
     if isinstance(source, np.ndarray):
         check(source, size)
         return
-    contents = tf.get_static_value(source) if tf.is_symbolic_tensor(source) else source.numpy()
+    contents = visible_contents(source)
     if contents is not None:
         check(contents, size)
         source._diffops_passed = check, size
