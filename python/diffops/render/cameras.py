@@ -1,0 +1,244 @@
+"""Cameras for row vectors: `clip = [x, y, z, 1] @ view @ projection`.
+
+Clip space is OpenGL's, where -1 <= z/w < 1 is visible, and row 0 of the image is at the top. Batch
+axes broadcast. Results are float32, unless the tensors among the arguments are float64.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from diffops import _geometry
+from diffops.ops._arguments import TensorLike
+
+__all__ = ["look_at", "opencv_projection", "opencv_view", "perspective", "project"]
+
+# Below this sine, float32 rounding is a large part of the angle between two directions.
+_PARALLEL = 1e-5
+
+
+def look_at(
+    eye: TensorLike,
+    target: TensorLike = (0, 0, 0),
+    up: TensorLike = (0, 1, 0),
+    name: str | None = None,
+) -> tf.Tensor:
+    """Builds the view of a camera at `eye` that has `target` in the middle of its image.
+
+    The camera's frame has x to the right and y up, and it looks down -z.
+
+    The result is always a rigid motion. If `up` is zero or within 1e-5 radians of the line of
+    sight, the image's right is as near as it can be to the world's +x, or to +y if that line is
+    within 45 degrees of the x axis. If `eye` is `target`, the camera looks down the world's -z.
+
+    Args:
+        eye: `[..., 3]`.
+        target: `[..., 3]`.
+        up: `[..., 3]`, a direction of any length that is to look upright.
+        name: A name for the ops.
+
+    Returns:
+        `[..., 4, 4]`, from the world to the camera.
+
+    Example:
+        >>> project([[0, 0, 0]], look_at([4, 0, 0])).numpy().tolist()
+        [[0.0, 0.0, -4.0, 1.0]]
+    """
+    with tf.name_scope(name or "look_at"):
+        eye, target, up = _geometry.shaped_floats(eye=(eye, 3), target=(target, 3), up=(up, 3))
+        x, y, z = tf.unstack(tf.eye(3, dtype=eye.dtype))
+        back = _geometry.unit(eye - target)
+        back = tf.where(tf.equal(_geometry.dot(back, back), 0), z, back)
+        side = _geometry.cross(_geometry.unit(up), back)
+        spare = tf.where(tf.square(back[..., :1]) < 0.5, x, y)
+        side = tf.where(_geometry.dot(side, side) < _PARALLEL**2, spare, side)
+        # Neither the spare axis nor a short cross product is quite perpendicular to `back`.
+        above = _geometry.unit(_geometry.cross(back, side))
+        right = _geometry.cross(above, back)
+        rotation = tf.stack([right, above, back + tf.zeros_like(right)], -1)
+        offset = _geometry.multiply(-eye[..., None, :], rotation)[..., 0, :]
+        return _geometry.affine(rotation, offset)
+
+
+def perspective(
+    fov_y: TensorLike,
+    aspect: TensorLike = 1.0,
+    near: TensorLike = 0.1,
+    far: TensorLike = 100.0,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Builds the projection for a camera that looks down -z, as that of `look_at` does.
+
+    Numbers, lists and arrays out of range are refused. The values of tensors are not checked.
+
+    Args:
+        fov_y: `[...]`, the angle from the image's bottom to its top, in radians.
+        aspect: `[...]`, the image's width over its height.
+        near: `[...]`, the least depth that is drawn, above 0.
+        far: `[...]`, the depth at which drawing stops. It may be infinite.
+        name: A name for the ops.
+
+    Returns:
+        `[..., 4, 4]`, from the camera to clip space, where w is the depth.
+
+    Example:
+        >>> projection = perspective(math.radians(45), aspect=640 / 480)
+        >>> float(project([[0, 0, -5]], projection)[0, 3])
+        5.0
+    """
+    with tf.name_scope(name or "perspective"):
+        tensors = _geometry.shaped_floats(
+            fov_y=(fov_y,), aspect=(aspect,), near=(near,), far=(far,)
+        )
+        _require("fov_y", "be in radians, between 0 and pi", fov_y, lambda x: (x > 0) & (x < np.pi))
+        _require_positive("aspect", aspect)
+        _require_depths(near, far)
+        fov_y, aspect, near, far = tensors
+        focal = 1 / tf.tan(fov_y / 2)
+        slope, offset = _depth_terms(near, far)
+        return _geometry.matrix(
+            [[focal / aspect, 0, 0, 0], [0, focal, 0, 0], [0, 0, -slope, -1], [0, 0, offset, 0]]
+        )
+
+
+def opencv_projection(
+    intrinsics: TensorLike,
+    height: TensorLike,
+    width: TensorLike,
+    near: TensorLike = 0.1,
+    far: TensorLike = 100.0,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Builds the projection for a calibrated camera, with x right, y down and z forward.
+
+    A point lands at column `(fx * x + skew * y) / z + cx` and row `fy * y / z + cy`, where pixel
+    centres are whole numbers. That is where `cv2.projectPoints` puts it, given no distortion and
+    no skew. Use it after `opencv_view`: what `look_at` faces is behind this camera.
+
+    Numbers, lists and arrays out of range are refused. The values of tensors are not checked.
+
+    Args:
+        intrinsics: `[..., 3, 3]`, as `[[fx, skew, cx], [0, fy, cy], [0, 0, 1]]` in pixels.
+        height: `[...]`, the number of rows in the image that `intrinsics` describes.
+        width: `[...]`, its number of columns.
+        near: `[...]`, the least z that is drawn, above 0.
+        far: `[...]`, the z at which drawing stops. It may be infinite.
+        name: A name for the ops.
+
+    Returns:
+        `[..., 4, 4]`, from the camera to clip space, where w is the camera's z.
+
+    Example:
+        >>> intrinsics = [[500, 0, 319.5], [0, 500, 239.5], [0, 0, 1]]
+        >>> opencv_projection(intrinsics, height=480, width=640).shape
+        TensorShape([4, 4])
+    """
+    with tf.name_scope(name or "opencv_projection"):
+        dtype = _geometry.floats(intrinsics=intrinsics, near=near, far=far)[0].dtype
+        tensors = _geometry.shaped_floats(
+            intrinsics=(intrinsics, 3, 3),
+            height=(tf.cast(tf.convert_to_tensor(height), dtype),),
+            width=(tf.cast(tf.convert_to_tensor(width), dtype),),
+            near=(near,),
+            far=(far,),
+        )
+        _require(
+            "intrinsics",
+            "have [0, 0, 1] as its last row",
+            intrinsics,
+            lambda x: np.isclose(x[..., 2, :], [0, 0, 1]).all(-1),
+        )
+        _require_positive("height", height)
+        _require_positive("width", width)
+        _require_depths(near, far)
+        intrinsics, height, width, near, far = tensors
+        fx, skew, cx = tf.unstack(intrinsics[..., 0, :], 3, axis=-1)
+        fy, cy = intrinsics[..., 1, 1], intrinsics[..., 1, 2]
+        slope, offset = _depth_terms(near, far)
+        return _geometry.matrix(
+            [
+                [2 * fx / width, 0, 0, 0],
+                [2 * skew / width, -2 * fy / height, 0, 0],
+                [(2 * cx + 1) / width - 1, 1 - (2 * cy + 1) / height, slope, 1],
+                [0, 0, offset, 0],
+            ]
+        )
+
+
+def opencv_view(
+    rotation: TensorLike, translation: TensorLike, name: str | None = None
+) -> tf.Tensor:
+    """Builds the view for OpenCV's extrinsics, which take a column `x` to `R @ x + t`.
+
+    Args:
+        rotation: `[..., 3, 3]`, R. `cv2.Rodrigues` makes it from an `rvec`.
+        translation: `[..., 3]`, t.
+        name: A name for the ops.
+
+    Returns:
+        `[..., 4, 4]`, from the world to the camera of `opencv_projection`.
+
+    Example:
+        >>> project([[1, 2, 3]], opencv_view(tf.eye(3), [0, 0, 5])).numpy().tolist()
+        [[1.0, 2.0, 8.0, 1.0]]
+    """
+    with tf.name_scope(name or "opencv_view"):
+        rotation, translation = _geometry.shaped_floats(
+            rotation=(rotation, 3, 3), translation=(translation, 3)
+        )
+        return _geometry.affine(tf.linalg.matrix_transpose(rotation), translation)
+
+
+def project(points: TensorLike, *matrices: TensorLike, name: str | None = None) -> tf.Tensor:
+    """Takes points through matrices, without the TF32 rounding that `tf.matmul` has on a GPU.
+
+    Args:
+        points: `[..., V, 3 or 4]`. A missing w is 1.
+        *matrices: Each `[..., 4, 4]`. The first acts first.
+        name: A name for the ops.
+
+    Returns:
+        `[..., V, 4]`, not divided by w, as `diffops.rasterise` takes them.
+
+    Example:
+        >>> views = look_at([[0, 0, 3], [3, 0, 0]])
+        >>> project(tf.zeros([100, 3]), views, perspective(0.8)).shape
+        TensorShape([2, 100, 4])
+    """
+    with tf.name_scope(name or "project"):
+        points, *factors = _geometry.shaped_floats(
+            points=(points, "V", (3, 4)),
+            **{f"matrices[{i}]": (x, 4, 4) for i, x in enumerate(matrices)},
+        )
+        points = _geometry.homogeneous(points)
+        if not factors:
+            return points
+        return _geometry.multiply(points, functools.reduce(_geometry.multiply, factors))
+
+
+def _depth_terms(near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Clip space has z = slope * depth + offset. This form holds for an infinite `far` too."""
+    ratio = near / far
+    return (1 + ratio) / (1 - ratio), -2 * near / (1 - ratio)
+
+
+def _require(
+    name: str, need: str, value: TensorLike, test: Callable[[np.ndarray], np.ndarray | np.bool_]
+) -> None:
+    if not _geometry.holds_tensor(value) and not test(np.asarray(value)).all():
+        raise ValueError(f"`{name}` must {need}, got {value}.")
+
+
+def _require_positive(name: str, value: TensorLike) -> None:
+    _require(name, "be positive and finite", value, lambda x: (x > 0) & (x < math.inf))
+
+
+def _require_depths(near: TensorLike, far: TensorLike) -> None:
+    _require_positive("near", near)
+    if _geometry.holds_tensor(near):
+        _require("far", "be positive", far, lambda x: x > 0)
+    else:
+        _require("far", f"be more than `near`, {near}", far, lambda x: x > near)
