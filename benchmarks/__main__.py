@@ -6,13 +6,15 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import conv1d, inner_product, rasterise, sampling
+from benchmarks import antialias, conv1d, inner_product, rasterise, render, sampling
 from benchmarks.case import Case
 from benchmarks.kernels import KernelTimer
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES: dict[str, Callable[[bool], Case]] = {
     **rasterise.CASES,
+    **antialias.CASES,
+    **render.CASES,
     **sampling.CASES,
     **conv1d.CASES,
     **inner_product.CASES,
@@ -32,7 +34,8 @@ def kernel_times(case: Case, library: Path) -> dict[str, str]:
     for label, deterministic in modes.items():
         timer = KernelTimer(library, deterministic=deterministic, tf32=case.tf32)
         case.check(case.run_kernels(timer))
-        totals = [timer.milliseconds[0], sum(timer.milliseconds)][: len(timer.milliseconds)]
+        times = timer.milliseconds
+        totals = [sum(times[: case.forward_ops]), sum(times)][: 1 if case.grad is None else 2]
         cells[label] = " / ".join(f"{time:.{3 if time > 0.02 else 4}f}" for time in totals)
         cells[f"{label} scratch, MiB"] = f"{timer.scratch_bytes / 2**20:.1f}"
     return cells

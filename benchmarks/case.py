@@ -22,6 +22,7 @@ class Case(ABC):
 
     inputs: Sequence[np.ndarray]  # Those that take gradients.
     grad: np.ndarray | None  # To the output, unless there is no backward pass.
+    forward_ops = 1  # How many of the ops that run_kernels times make up the forward pass.
     always_deterministic = False
     tf32 = False  # Whether float32 products may be rounded.
 
@@ -31,7 +32,7 @@ class Case(ABC):
 
     @abstractmethod
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
-        """Runs the forward op and then the backward ops, and returns the results."""
+        """Runs the forward ops and then the backward ops, and returns the results."""
 
     @abstractmethod
     def check(self, results: Sequence[np.ndarray]) -> None:

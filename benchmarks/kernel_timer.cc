@@ -45,7 +45,6 @@ double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
   cudaEvent_t start, end;
   CheckCuda(cudaEventCreate(&start));
   CheckCuda(cudaEventCreate(&end));
-  op.Run(call);
   std::vector<float> times(CeilDiv(repeats, kCalls));
   for (float& time : times) {
     const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
@@ -83,7 +82,9 @@ void Time(Timing& timing) {
   }
   timing.scratch_bytes = op.ScratchBytes(call);
   call.SetScratch(memory.emplace_back(AllocatePoisoned(timing.scratch_bytes)).get());
-  timing.median_ms = MedianMilliseconds(op, call, timing.repeats);
+  op.Run(call);
+  // A profiler needs only that one call.
+  timing.median_ms = timing.repeats ? MedianMilliseconds(op, call, timing.repeats) : 0;
   for (int i = timing.inputs; i < timing.inputs + timing.outputs; ++i) {
     const HostTensor& host = timing.tensors[i];
     CheckCuda(cudaMemcpy(host.data, memory[i].get(), host.bytes, cudaMemcpyDeviceToHost));

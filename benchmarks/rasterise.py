@@ -16,8 +16,8 @@ from tests.reference import rasterise as reference
 class Scene(Case):
     grad: np.ndarray
 
-    def __init__(self, name: str, on_gpu: bool) -> None:
-        *self.inputs, self.faces = workloads.scene(name)
+    def __init__(self, name: str, on_gpu: bool, batch: int | None = None) -> None:
+        *self.inputs, self.faces = workloads.scene(name, batch)
         self.grad = np.random.default_rng(1).standard_normal(self.inputs[0].shape, np.float32)
 
     def call(self, *inputs: Any) -> Any:

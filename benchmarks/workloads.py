@@ -81,6 +81,21 @@ def scene(name: str, batch: int | None = None) -> Arrays:
     return background, vertices.astype(np.float32), colours, faces.astype(np.int32)
 
 
+def floor() -> Arrays:
+    """Returns a texture [1024,1024,3], and uv [16,512,512,2] with its derivatives [16,512,512,2,2].
+
+    Each image is a turned floor in perspective, whose pixels span from half a texel to about 50.
+    """
+    rng = np.random.default_rng(0)
+    row, column = np.mgrid[:512, :512] / 512
+    ground = np.stack([column - 0.5, np.ones_like(row)], -1) / (0.4 + 3.6 * row[..., None])
+    turns = [np.array([[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]]) for a in range(16)]
+    uv = np.stack([ground @ turn for turn in turns])
+    derivatives = np.stack(np.gradient(uv, axis=(2, 1)), -2)
+    texels = rng.random((1024, 1024, 3), np.float32)
+    return texels, uv.astype(np.float32), derivatives.astype(np.float32)
+
+
 def blob(n: int) -> Arrays:
     """A bumpy sphere of 2 * n * n faces, open by a sliver at each pole."""
     lat, lon = np.meshgrid(

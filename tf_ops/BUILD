@@ -9,10 +9,12 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//tf_ops/activation",
+        "//tf_ops/antialias",
         "//tf_ops/conv1d",
         "//tf_ops/core",
         "//tf_ops/inner_product",
         "//tf_ops/rasterise",
         "//tf_ops/sampling",
+        "//tf_ops/texture",
     ],
 )

@@ -4,17 +4,20 @@ namespace diffops {
 
 // Each family defines one of these in its ops.cc.
 std::vector<Op> ActivationOps();
+std::vector<Op> AntialiasOps();
 std::vector<Op> Conv1DOps();
 std::vector<Op> InnerProductOps();
 std::vector<Op> RasteriseOps();
 std::vector<Op> SamplingOps();
+std::vector<Op> StageOps();
+std::vector<Op> TextureOps();
 
 const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family :
-         {ActivationOps, Conv1DOps, InnerProductOps, RasteriseOps, SamplingOps}) {
+    for (const auto family : {ActivationOps, AntialiasOps, Conv1DOps, InnerProductOps, RasteriseOps,
+                              SamplingOps, StageOps, TextureOps}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -4,7 +4,7 @@
 from diffops import _library  # noqa: F401
 
 # isort: split
-from diffops import layers, raw_ops
+from diffops import dirt, layers, raw_ops, render
 from diffops.ops.conv1d import conv1d
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized import quantized_inner_product
@@ -16,9 +16,11 @@ __all__ = [
     "conv1d",
     "deformable_attention",
     "deformable_conv2d",
+    "dirt",
     "inner_product",
     "layers",
     "quantized_inner_product",
     "rasterise",
     "raw_ops",
+    "render",
 ]

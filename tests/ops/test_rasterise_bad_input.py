@@ -1,5 +1,7 @@
 """What the rasteriser refuses, and what it draws for input that it cannot."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,8 @@ import tensorflow as tf
 import diffops
 from diffops._library import kernels
 from tests import scenes
-from tests.reference import rasterise as reference
+from tests.reference import antialias as antialias_model
+from tests.reference import rasterise as default_model
 from tests.support import assert_all_close, refused
 
 SHAPES = {
@@ -16,6 +19,11 @@ SHAPES = {
     "vertex_colors": (2, 6, 3),
     "faces": (2, 1, 3),
 }
+
+
+@pytest.fixture(params=[False, True], ids=["default", "antialias"])
+def draw(request):
+    return partial(diffops.rasterise, antialias=request.param)
 
 
 def zeros(**changes):
@@ -56,8 +64,6 @@ def test_wrong_types_are_refused():
         diffops.rasterise(tf.cast(background, tf.double), vertices, colors, faces)
     with refused("`faces` must be int32 or int64, got float64"):
         diffops.rasterise(background, vertices, colors, np.zeros((1, 3)))
-    with pytest.raises(NotImplementedError, match="antialias"):
-        diffops.rasterise(background, vertices, colors, faces, antialias=True)
 
 
 @pytest.mark.parametrize("convert", [np.array, tf.constant, list])
@@ -70,15 +76,15 @@ def test_one_based_indices_are_refused_where_python_sees_them(run, convert):
 
 
 @pytest.mark.parametrize("index", [4, 2**31 - 1, 2**32, 2**62])
-def test_an_unseen_index_past_the_end_is_refused_or_skipped(run, index):
+def test_an_unseen_index_past_the_end_is_refused_or_skipped(run, draw, index):
     *floats, faces = scenes.rectangles(4, (-1, 1, -1, 1, 1, 0))
     bad = np.array([[0, 1, index], faces[1]])
     if run.mode == "eager" or (run.device, run.mode) == ("cpu", "graph"):
         with refused(f"vertices, 4, got {index}"):
-            run(diffops.rasterise, *floats, bad)
+            run(draw, *floats, bad)
     else:
-        expected = run(diffops.rasterise, *floats, faces[1:])
-        np.testing.assert_array_equal(run(diffops.rasterise, *floats, bad), expected)
+        expected = run(draw, *floats, faces[1:])
+        np.testing.assert_array_equal(run(draw, *floats, bad), expected)
 
 
 BAD_FACES = {
@@ -97,7 +103,7 @@ BAD_FACES = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", [*BAD_FACES, "huge"])
-def test_an_undrawable_face_changes_nothing(eager, rng, name, dtype):
+def test_an_undrawable_face_changes_nothing(eager, draw, rng, name, dtype):
     huge = np.finfo(dtype).max / 4
     bad = BAD_FACES.get(name, [[-huge, -huge, 0, 1], [huge, -huge, 0, 1], [0, huge, 0, 1]])
     good, faces = scenes.soup(rng, 4, 0.5, batch=1)
@@ -105,24 +111,23 @@ def test_an_undrawable_face_changes_nothing(eager, rng, name, dtype):
     *floats, faces = scenes.dress(rng, vertices, faces + 3, 16, 16, dtype=dtype)
     grad = rng.random(floats[0].shape)
     with_bad = np.concatenate([[[0, 1, 2]], faces])
-    actual = eager.with_gradients(diffops.rasterise, *floats, with_bad, grad=grad)
+    actual = eager.with_gradients(draw, *floats, with_bad, grad=grad)
+    reference = antialias_model if draw.keywords["antialias"] else default_model
     expected = [reference.forward(*floats, faces), *reference.backward(*floats, faces, grad)]
     assert_all_close(actual, expected, 1e-4)
     assert not actual[2][0, :3].any() and not actual[3][0, :3].any()
 
 
 @pytest.mark.parametrize("reach", [1e3, 1e10])
-def test_a_very_large_face_fills_the_image(eager, reach):
+def test_a_very_large_face_fills_the_image(eager, draw, reach):
     scene = scenes.rectangles(70, (-reach, reach, -reach, 0.7 * reach, 1, 0))
-    pixels, *gradients = eager.with_gradients(diffops.rasterise, *scene, grad=scene[0] + 1)
+    pixels, *gradients = eager.with_gradients(draw, *scene, grad=scene[0] + 1)
     assert (pixels == 1).all() and all(np.isfinite(x).all() for x in gradients)
 
 
-def test_nan_in_a_covered_background_stays_hidden(eager):
+def test_nan_in_a_covered_background_stays_hidden(eager, draw):
     background, *mesh = scenes.rectangles(40, (-2, 2, -2, 2, 1, 0))
-    results = eager.with_gradients(
-        diffops.rasterise, background * np.nan, *mesh, grad=background + 1
-    )
+    results = eager.with_gradients(draw, background * np.nan, *mesh, grad=background + 1)
     assert all(np.isfinite(x).all() for x in results) and not results[1].any()
 
 
@@ -143,16 +148,16 @@ def test_nan_in_a_covered_background_stays_hidden(eager):
         {"background": (2, 4, 5, 0), "vertex_colors": (2, 6, 0)},
     ],
 )
-def test_empty_inputs_give_the_background(run, rng, changes):
+def test_empty_inputs_give_the_background(run, draw, rng, changes):
     background, *mesh = zeros(**changes)
     background, grad = rng.random((2, *background.shape), np.float32)
-    actual = run.with_gradients(diffops.rasterise, background, *mesh, grad=grad)
+    actual = run.with_gradients(draw, background, *mesh, grad=grad)
     assert_all_close(actual, [background, grad, *mesh[:2]], 0)
 
 
-def test_an_empty_batch_gives_a_shared_background_no_gradient(run):
+def test_an_empty_batch_gives_a_shared_background_no_gradient(run, draw):
     scene = zeros(background=(4, 5, 3), vertices=(0, 6, 4), vertex_colors=(6, 3), faces=(1, 3))
-    actual = run.with_gradients(diffops.rasterise, *scene, grad=np.zeros((0, 4, 5, 3)))
+    actual = run.with_gradients(draw, *scene, grad=np.zeros((0, 4, 5, 3)))
     assert_all_close(actual[1:], scene[:3], 0)
 
 

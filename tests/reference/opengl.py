@@ -15,7 +15,8 @@ void main() { gl_Position = position; color = vertex_color; }
 FRAGMENT_SHADER = """#version 330 core
 in vec3 color;
 out vec4 pixel;
-void main() { pixel = vec4(color, 1.0); }
+uniform sampler2D image;
+void main() { pixel = vec4(%s, 1.0); }
 """
 
 
@@ -26,7 +27,6 @@ def connect():
         PYOPENGL_PLATFORM="egl", EGL_PLATFORM="surfaceless", LIBGL_ALWAYS_SOFTWARE="1"
     )
     from OpenGL import EGL, GL
-    from OpenGL.GL import shaders
 
     display = EGL.eglGetDisplay(EGL.EGL_DEFAULT_DISPLAY)
     EGL.eglInitialize(display, None, None)
@@ -43,14 +43,18 @@ def connect():
     context = EGL.eglCreateContext(display, config, EGL.EGL_NO_CONTEXT, None)
     EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, context)
     GL.glBindVertexArray(GL.glGenVertexArrays(1))
-    GL.glUseProgram(
-        shaders.compileProgram(
-            shaders.compileShader(VERTEX_SHADER, GL.GL_VERTEX_SHADER),
-            shaders.compileShader(FRAGMENT_SHADER, GL.GL_FRAGMENT_SHADER),
-        )
-    )
     GL.glEnable(GL.GL_DEPTH_TEST)
     return GL
+
+
+@functools.cache
+def _program(color):
+    from OpenGL.GL import shaders
+
+    return shaders.compileProgram(
+        shaders.compileShader(VERTEX_SHADER, shaders.GL_VERTEX_SHADER),
+        shaders.compileShader(FRAGMENT_SHADER % color, shaders.GL_FRAGMENT_SHADER),
+    )
 
 
 class Renderer:
@@ -71,16 +75,18 @@ class Renderer:
             gl.glTexStorage2D(gl.GL_TEXTURE_2D, 1, layout, width, height)
             gl.glFramebufferTexture2D(gl.GL_FRAMEBUFFER, attachment, gl.GL_TEXTURE_2D, texture, 0)
 
-    def draw(self, background, vertices, colors, faces):
+    def draw(self, background, vertices, colors, faces, image=None):
+        """With `image`, a texture object, the colours are points in it."""
         gl = self.gl
+        gl.glUseProgram(_program("color" if image is None else "texture(image, color.xy).rgb"))
         gl.glBindFramebuffer(gl.GL_FRAMEBUFFER, self.framebuffer)
-        gl.glBindTexture(gl.GL_TEXTURE_2D, self.color)
         gl.glViewport(0, 0, *self.size)
         faces = np.ascontiguousarray(faces, np.int32)
         gl.glBindBuffer(gl.GL_ELEMENT_ARRAY_BUFFER, self.buffers[2])
         gl.glBufferData(gl.GL_ELEMENT_ARRAY_BUFFER, faces, gl.GL_STATIC_DRAW)
         pixels = np.empty(background.shape, np.float32)
-        for n, image in enumerate(pixels):
+        for n, drawn in enumerate(pixels):
+            gl.glBindTexture(gl.GL_TEXTURE_2D, self.color)
             behind = np.ascontiguousarray(background[n], np.float32)
             gl.glTexSubImage2D(
                 gl.GL_TEXTURE_2D, 0, 0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, behind
@@ -92,8 +98,9 @@ class Renderer:
                 gl.glBufferData(gl.GL_ARRAY_BUFFER, values, gl.GL_STREAM_DRAW)
                 gl.glEnableVertexAttribArray(slot)
                 gl.glVertexAttribPointer(slot, values.shape[1], gl.GL_FLOAT, False, 0, None)
+            gl.glBindTexture(gl.GL_TEXTURE_2D, image or 0)
             gl.glDrawElements(gl.GL_TRIANGLES, faces.size, gl.GL_UNSIGNED_INT, None)
-            gl.glReadPixels(0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, image)
+            gl.glReadPixels(0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, drawn)
         return pixels
 
 
@@ -101,3 +108,27 @@ def rasterise(background, vertices, colors, faces):
     """As diffops.rasterise, with row 0 at the top."""
     renderer = Renderer(*background.shape[1:3])
     return renderer.draw(background[:, ::-1], vertices, colors, faces)[:, ::-1]
+
+
+def texture(levels, vertices, uv, faces, height, width, filter, wrap):
+    """One textured mesh on black. Given only the base level, OpenGL makes the others."""
+    renderer = Renderer(height, width)
+    gl, target = renderer.gl, renderer.gl.GL_TEXTURE_2D
+    image = gl.glGenTextures(1)
+    gl.glBindTexture(target, image)
+    for i, level in enumerate(levels):
+        texels = np.ascontiguousarray(level[::-1], np.float32)
+        size = level.shape[1::-1]
+        gl.glTexImage2D(target, i, gl.GL_RGB32F, *size, 0, gl.GL_RGB, gl.GL_FLOAT, texels)
+    if len(levels) == 1:
+        gl.glGenerateMipmap(target)
+    magnify = gl.GL_NEAREST if filter == "nearest" else gl.GL_LINEAR
+    edge = gl.GL_REPEAT if wrap == "repeat" else gl.GL_CLAMP_TO_EDGE
+    for name, value in (
+        (gl.GL_TEXTURE_MAG_FILTER, magnify),
+        (gl.GL_TEXTURE_MIN_FILTER, gl.GL_LINEAR_MIPMAP_LINEAR if filter == "mipmap" else magnify),
+        (gl.GL_TEXTURE_WRAP_S, edge),
+        (gl.GL_TEXTURE_WRAP_T, edge),
+    ):
+        gl.glTexParameteri(target, name, value)
+    return renderer.draw(np.zeros((1, height, width, 3)), [vertices], [uv], faces, image)[0, ::-1]

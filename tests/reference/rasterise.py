@@ -123,8 +123,11 @@ def _norm(v):
     return np.linalg.norm(v, axis=-1)
 
 
-def _visibility(m, ids, background, colors, g, dr, dc):
-    """Pushes the boundaries between each pixel and its neighbour dr rows down and dc across."""
+def _visibility(m, ids, background, colors, g, dr, dc, shading=None):
+    """Pushes the boundaries between each pixel and its neighbour dr rows down and dc across.
+
+    For deferred shading, `shading` is the image of attributes, the shaded one and its gradient.
+    """
     d = np.array([dc, dr], float)
     r, c = np.nonzero(ids[: m.H - dr, : m.W - dc] != ids[dr:, dc:])
     A, B, P = ids[r, c], ids[r + dr, c + dc], _centres(r, c)
@@ -173,6 +176,10 @@ def _visibility(m, ids, background, colors, g, dr, dc):
 
     (AP, AQ), (BP, BQ) = side(A, a), side(B, b)
     E = 0.5 * (g[r, c] * (AP - BP) + g[r + dr, c + dc] * (AQ - BQ)).sum(1)
+    if shading:
+        (IP, SP, gP), (IQ, SQ, gQ) = ([x[r + i * dr, c + i * dc] for x in shading] for i in (0, 1))
+        E = 0.5 * ((gP + gQ) * (SP - SQ)).sum(1)
+        E += (g[r, c] * (AP - IP) - g[r + dr, c + dc] * (BQ - IQ)).sum(1)
     rel = sB - sA
     floor = KAPPA_REL * (_norm(sA) + _norm(sB)) + KAPPA_ABS
     R = np.where(
@@ -202,8 +209,8 @@ def forward(background, vertices, colors, faces, ids=None):
     return pixels
 
 
-def backward(background, vertices, colors, faces, grad, ids=None):
-    """The gradients to background, vertices and colors."""
+def backward(background, vertices, colors, faces, grad, ids=None, shading=None):
+    """The gradients to background, vertices and colors. `shading` is as for _visibility."""
     background, vertices, colors, grad = map(np.float64, (background, vertices, colors, grad))
     d_background, d_vertices, d_colors = grad.copy(), np.zeros_like(vertices), np.zeros_like(colors)
     for n, m, shown, r, c, f, s in _images(background, vertices, faces, ids):
@@ -213,6 +220,7 @@ def backward(background, vertices, colors, faces, grad, ids=None):
         np.add.at(d_colors[n], faces[f], b[..., None] * g[:, None])
         m.push(f, s, -np.einsum("nc,ncj->nj", g, slope))
         for step in ((0, 1), (1, 0)) if len(f) else ():
-            _visibility(m, shown, background[n], colors[n], grad[n], *step)
+            images = shading and [x[n] for x in shading]
+            _visibility(m, shown, background[n], colors[n], grad[n], *step, images)
         d_vertices[n] = m.grad
     return d_background, d_vertices, d_colors

@@ -56,7 +56,7 @@ struct Op {
   // Checks the inputs' shapes, which may be partly unknown, and returns the outputs'.
   std::vector<Shape> (*shape_rule)(const Attributes&, const std::vector<Shape>&);
   // Overwrites every output. Called only after the shape rule has passed, and only if some output
-  // has an element.
+  // has an element. Null if the op only passes on its first input, for the sake of its gradient.
   void (*run)(const Call&);
   // Sees shapes and types but no data. Null if the op needs no scratch.
   int64_t (*scratch_bytes)(const Call&) = nullptr;
@@ -66,7 +66,7 @@ struct Op {
   }
 
   void Run(const Call& call) const {
-    if (HasWork(call)) run(call);
+    if (run && HasWork(call)) run(call);
   }
 
  private:

@@ -22,6 +22,22 @@ struct AtomicSums {
 
   __device__ AtomicSums From(int64_t index) const { return {sums + index}; }
   __device__ void Add(int64_t index, T value) const { atomicAdd(InGlobal(sums + index), value); }
+
+  // The element at `index` is aligned to four.
+  __device__ void AddFour(int64_t index, const T (&values)[4]) const {
+#if __CUDA_ARCH__ >= 900
+    constexpr bool kAtOnce = std::is_same_v<T, float>;
+#else
+    constexpr bool kAtOnce = false;
+#endif
+    if constexpr (kAtOnce) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums + index),
+                   "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) Add(index + i, values[i]);
+    }
+  }
 };
 
 // The deterministic way runs the kernel twice. PeakSums finds each element's largest term, then
@@ -68,6 +84,28 @@ struct FixedPointSums {
   __device__ void Add(int64_t index, T value) const {
     atomicAdd(InGlobal(totals + index),
               static_cast<unsigned long long>(llrint(scalbn(value, Exponent(index)))));
+  }
+};
+
+// Any of the three, chosen at run time, for kernels that are too large to compile three times.
+template <class T>
+struct AnySums {
+  enum Way { kAtomic, kPeaks, kFixedPoint };
+  FixedPointSums<T> sums;
+  Way way;
+
+  __device__ AnySums From(int64_t index) const { return {sums.From(index), way}; }
+
+  __device__ void Add(int64_t index, T value) const {
+    if (way == kAtomic) return AtomicSums<T>{sums.peaks}.Add(index, value);
+    way == kPeaks ? PeakSums<T>{sums.peaks}.Add(index, value) : sums.Add(index, value);
+  }
+
+  __device__ void AddFour(int64_t index, const T (&values)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (values[i] != 0) Add(index + i, values[i]);
+    }
   }
 };
 

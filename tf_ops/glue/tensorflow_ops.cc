@@ -65,7 +65,12 @@ class Kernel : public tf::OpKernel {
   absl::Status Run(tf::OpKernelContext* context) const {
     Call call{attributes_, DeviceOf(context)};
     for (int i = 0; i < context->num_inputs(); ++i) call.inputs.push_back(View(context->input(i)));
-    for (const Shape& sizes : op_.shape_rule(attributes_, call.InputShapes())) {
+    const std::vector<Shape> shapes = op_.shape_rule(attributes_, call.InputShapes());
+    if (!op_.run) {
+      context->set_output(0, context->input(0));
+      return absl::OkStatus();
+    }
+    for (const Shape& sizes : shapes) {
       tf::TensorShape shape;
       tf::Tensor* output;
       TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes.sizes, &shape));

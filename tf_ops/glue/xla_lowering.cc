@@ -65,6 +65,10 @@ class Lowering : public tf::XlaOpKernel {
       TF_RETURN_IF_ERROR(add_result(context->output_xla_type(i), shape));
       call.outputs.push_back({nullptr, ToDType(context->expected_output_dtype(i)), shape});
     }
+    if (!op_.run) {
+      context->SetOutput(0, operands[0]);
+      return absl::OkStatus();
+    }
     TF_RETURN_IF_ERROR(add_result(xla::U8, {{op_.ScratchBytes(call)}}));
 
     const std::string config =

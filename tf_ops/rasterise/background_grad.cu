@@ -8,26 +8,26 @@ namespace {
 constexpr int kThreads = 256, kPerThread = 4;
 
 // A block takes `span` whole pixels, so that its indices are small enough to divide quickly.
-template <class T>
+template <class T, class Shown>
 __global__ void __launch_bounds__(kThreads)
     BackgroundGradKernel(int64_t pixels, int channels, Divisor by_channels, int span, int64_t terms,
-                         const FaceId* __restrict__ face_ids, const T* __restrict__ grad,
+                         const Shown* __restrict__ shown, const T* __restrict__ grad,
                          T* __restrict__ grad_background) {
   const int64_t start = int64_t{blockIdx.x} * span;
   const int count = min(int64_t{span}, pixels - start) * channels;
   for (int first = threadIdx.x; first < count; first += kThreads * kPerThread) {
     T sums[kPerThread] = {};
     for (int64_t term = 0, at = start; term < terms; ++term, at += pixels) {
-      bool shows[kPerThread];
+      T shares[kPerThread];
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) {
         int pixel = min(first + i * kThreads, count - 1);
         by_channels.Split(pixel);
-        shows[i] = face_ids[at + pixel] < 0 && first + i * kThreads < count;
+        shares[i] = first + i * kThreads < count ? BackgroundShare<T>(shown[at + pixel]) : 0;
       }
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) {
-        sums[i] += shows[i] ? grad[at * channels + first + i * kThreads] : 0;
+        sums[i] += shares[i] != 0 ? shares[i] * grad[at * channels + first + i * kThreads] : 0;
       }
     }
 #pragma unroll
@@ -40,18 +40,20 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-template <class T>
-void BackgroundGrad(const Gpu& gpu, ImageSizes sizes, bool shared, const FaceId* face_ids,
+template <class T, class Shown>
+void BackgroundGrad(const Gpu& gpu, ImageSizes sizes, bool shared, const Shown* shown,
                     const T* grad_pixels, T* grad_background) {
   const int64_t pixels = sizes.pixels() * (shared ? 1 : sizes.batch);
   // A multiple of 8 pixels keeps the blocks aligned to 32 bytes.
   const int span = std::max(kThreads * kPerThread / sizes.channels / 8, 1) * 8;
-  Launch(gpu, BackgroundGradKernel<T>, {CeilDiv(pixels, span), kThreads}, pixels, sizes.channels,
-         Divisor(sizes.channels), span, shared ? sizes.batch : 1, face_ids, grad_pixels,
-         grad_background);
+  Launch(gpu, BackgroundGradKernel<T, Shown>, {CeilDiv(pixels, span), kThreads}, pixels,
+         sizes.channels, Divisor(sizes.channels), span, shared ? sizes.batch : 1, shown,
+         grad_pixels, grad_background);
 }
 
 template void BackgroundGrad(const Gpu&, ImageSizes, bool, const FaceId*, const float*, float*);
 template void BackgroundGrad(const Gpu&, ImageSizes, bool, const FaceId*, const double*, double*);
+template void BackgroundGrad(const Gpu&, ImageSizes, bool, const float*, const float*, float*);
+template void BackgroundGrad(const Gpu&, ImageSizes, bool, const double*, const double*, double*);
 
 }  // namespace diffops

@@ -1,12 +1,12 @@
-// The gradient to the background on the CPU. It only copies, clears and adds runs of memory.
+// The gradient to the background on the CPU. It works on runs of pixels with the same share.
 #include <algorithm>
 
 #include "tf_ops/rasterise/scene.h"
 
 namespace diffops {
 
-template <class T>
-void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const FaceId* face_ids,
+template <class T, class Shown>
+void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const Shown* shown,
                     const T* grad_pixels, T* grad_background) {
   const int64_t terms = shared ? sizes.batch : 1, channels = sizes.channels;
   const int64_t pixels = sizes.pixels() * (shared ? 1 : sizes.batch);
@@ -15,20 +15,20 @@ void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const FaceId*
     if (shared)
       std::fill(grad_background + begin * channels, grad_background + end * channels, T(0));
     for (int64_t term = 0; term < terms; ++term) {
-      const FaceId* ids = face_ids + term * pixels;
+      const Shown* row = shown + term * pixels;
       const T* grad = grad_pixels + term * pixels * channels;
       for (int64_t first = begin, last; first < end; first = last) {
-        const bool covered = ids[first] >= 0;
-        last =
-            std::find_if(ids + first, ids + end, [&](FaceId id) { return (id >= 0) != covered; }) -
-            ids;
+        const T share = BackgroundShare<T>(row[first]);
+        for (last = first + 1; last < end && BackgroundShare<T>(row[last]) == share;) ++last;
         const T* __restrict from = grad + first * channels;
         T* __restrict to = grad_background + first * channels;
         const int64_t count = (last - first) * channels;
-        if (!shared) {
-          covered ? std::fill_n(to, count, T(0)) : std::copy_n(from, count, to);
-        } else if (!covered) {
-          for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+        if (share == 0) {
+          if (!shared) std::fill_n(to, count, T(0));
+        } else if (shared) {
+          for (int64_t i = 0; i < count; ++i) to[i] += share * from[i];
+        } else {
+          for (int64_t i = 0; i < count; ++i) to[i] = share * from[i];
         }
       }
     }
@@ -37,5 +37,7 @@ void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const FaceId*
 
 template void BackgroundGrad(const Cpu&, ImageSizes, bool, const FaceId*, const float*, float*);
 template void BackgroundGrad(const Cpu&, ImageSizes, bool, const FaceId*, const double*, double*);
+template void BackgroundGrad(const Cpu&, ImageSizes, bool, const float*, const float*, float*);
+template void BackgroundGrad(const Cpu&, ImageSizes, bool, const double*, const double*, double*);
 
 }  // namespace diffops

@@ -12,10 +12,6 @@ namespace diffops {
 // A tile's depths and face ids fit the second-level cache.
 constexpr int kTileWidth = 256, kTileHeight = 64;
 
-struct PixelBox {
-  int16_t left, top, right, bottom;  // Inclusive.
-};
-
 // The bins of one run of an image's faces. Each tile has a linked list, and one more list, which
 // every tile reads, takes the faces that would overflow the entries. So no face is ever dropped.
 class Bins {

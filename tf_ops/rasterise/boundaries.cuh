@@ -5,11 +5,6 @@
 
 namespace diffops::cuda {
 
-#include "tf_ops/rasterise/gradient_formulas.h"
-
-// A warp's pixels. The patches of a block lie side by side.
-constexpr int kPatchWidth = 8, kPatchHeight = 4, kWarps = 4;
-
 // Directions 0 to 3 are left, right, up and down.
 __device__ __forceinline__ int StepX(int direction) {
   return direction < 2 ? direction * 2 - 1 : 0;
@@ -18,20 +13,13 @@ __device__ __forceinline__ int StepY(int direction) {
   return direction < 2 ? 0 : direction * 2 - 5;
 }
 
-__device__ __forceinline__ int CommonVertices(const int (&a)[3], const int (&b)[3]) {
-  int common = 0;
-#pragma unroll
-  for (int i = 0; i < 3; ++i) common += a[i] == b[0] | a[i] == b[1] | a[i] == b[2];
-  return common;
-}
-
 // One image of the backward pass. kChannels is 0 if it is not known at compile time.
-template <class T, int kChannels>
+template <class T, Source kSource, int kChannels>
 struct Image {
   const TiledScene<T>& scene;
   Mesh<T> mesh;
   const FaceId* face_ids;
-  const T *grad, *background;
+  const T *grad, *grad_depths, *background;
 
   __device__ __forceinline__ int64_t channels() const {
     return kChannels ? kChannels : scene.channels;
@@ -40,10 +28,6 @@ struct Image {
   __device__ __forceinline__ int FaceAt(int x, int y) const {
     const bool inside = unsigned(x) < unsigned(scene.width) && unsigned(y) < unsigned(scene.height);
     return inside ? scene.Checked(face_ids[y * scene.width + x]) : kNoFace;
-  }
-
-  __device__ __forceinline__ Surface<T> SurfaceAt(const Corners<T>& corners, int x, int y) const {
-    return {corners, scene.X(x), scene.Y(y), 2 * scene.columns.inverse, -2 * scene.rows.inverse};
   }
 
   // Each corner's colour dotted with the mean gradient of two pixels.
@@ -58,13 +42,55 @@ struct Image {
     }
   }
 
-  __device__ __forceinline__ T BackgroundShade(int p, int q) const {
+  // The background of pixel `of` dotted with the gradient of pixel `by`.
+  __device__ __forceinline__ T BackgroundShade(int of, int by) const {
     T sum = 0;
     for (int c = 0; c < channels(); ++c) {
-      sum = MulAdd(grad[p * channels() + c], background[p * channels() + c], sum);
-      sum = MulAdd(grad[q * channels() + c], background[q * channels() + c], sum);
+      sum = MulAdd(grad[by * channels() + c], background[of * channels() + c], sum);
     }
-    return T(0.5) * sum;
+    return sum;
+  }
+
+  // The exact gradient of pixel p itself.
+  __device__ __forceinline__ CornerGradients<T> Interior(int p, const int (&index)[3],
+                                                         const Surface<T>& surface) const {
+    const T* g = grad + p * channels();
+    if constexpr (kSource == Source::kColors) {
+      T shade[3];
+      Shades(index, p, p, shade);
+      return InteriorGradient(surface, shade);
+    } else if constexpr (kSource == Source::kFragments) {
+      CornerGradients<T> gradients = InteriorGradient(surface, {g[0], g[1], g[2]});
+      if (grad_depths[p] != 0) PushDepth(surface, grad_depths[p], gradients);
+      return gradients;
+    } else if constexpr (kSource == Source::kSlopes) {
+      return SlopesGradient(surface, {g[0], g[1], g[2]}, {g[3], g[4], g[5]});
+    } else {
+      return {};
+    }
+  }
+
+  // The loss of a pixel's area on p's side of its boundary with q, if p shows a face.
+  __device__ __forceinline__ T SideLoss(int p, int q, const int (&index)[3],
+                                        const Surface<T>& surface, const Ray<T>& ray,
+                                        const Boundary<T>& boundary) const {
+    if constexpr (kSource == Source::kColors) {
+      T shade[3];
+      Shades(index, p, q, shade);
+      return ShadeAtBoundary(surface, ray, boundary, shade);
+    } else if constexpr (kSource == Source::kFragments) {
+      const T* g = grad + p * channels();
+      return GrowthToBoundary(surface, ray, boundary, {g[0], g[1], g[2]}, grad_depths[p]);
+    } else {
+      return EmptySideLoss(p, q);
+    }
+  }
+
+  // The same, if p shows no face.
+  __device__ __forceinline__ T EmptySideLoss(int p, int q) const {
+    if constexpr (kSource == Source::kFragments) return 0;
+    return T(0.5) *
+           (BackgroundShade(p, p) + BackgroundShade(kSource == Source::kColors ? q : p, q));
   }
 
   // Adds this pixel's side of the boundary towards an unwelded neighbour at (dx, dy), and returns
@@ -75,10 +101,10 @@ struct Image {
     const int p = y * scene.width + x, q = p + dy * scene.width + dx;
     const Ray<T> ray(surface, dx, dy);
     Boundary<T> boundary = Boundary<T>::Silhouette(ray);
-    T beyond, other_x = 0, other_y = 0, shade[3];
+    T beyond, other_x = 0, other_y = 0;
     const int other_face = scene.Checked(face_ids[q]);
     if (int other_index[3]; other_face != kNoFace && mesh.Indices(other_face, other_index)) {
-      const Surface<T> other = SurfaceAt(LoadCorners(mesh, other_index), x + dx, y + dy);
+      const Surface<T> other = scene.SurfaceAt(LoadCorners(mesh, other_index), x + dx, y + dy);
       const Ray<T> other_ray(other, -dx, -dy);
       const BoundarySides<T> sides = Classify(ray, other_ray, face < other_face, [&] {
         return CommonVertices(index, other_index) ||
@@ -86,14 +112,12 @@ struct Image {
       });
       if (sides.b.owned) return false;
       boundary = sides.a;
-      Shades(other_index, p, q, shade);
-      beyond = ShadeAtBoundary(other, other_ray, sides.b, shade);
+      beyond = SideLoss(q, p, other_index, other, other_ray, sides.b);
       other_x = other.depth_x, other_y = other.depth_y;
     } else {
-      beyond = BackgroundShade(p, q);
+      beyond = EmptySideLoss(q, p);
     }
-    Shades(index, p, q, shade);
-    const T jump = ShadeAtBoundary(surface, ray, boundary, shade) - beyond;
+    const T jump = SideLoss(p, q, index, surface, ray, boundary) - beyond;
     PushBoundary(surface, ray, boundary, jump, other_x, other_y, gradients);
     return true;
   }
@@ -122,7 +146,7 @@ struct Welds {
     int index[3];
     vertices[cell] = {-1, -1, -1, 0};
     if (const int face = image.FaceAt(x, y); face != kNoFace && image.mesh.Indices(face, index)) {
-      const Surface<T> surface = image.SurfaceAt(LoadCorners(image.mesh, index), x, y);
+      const Surface<T> surface = image.scene.SurfaceAt(LoadCorners(image.mesh, index), x, y);
       vertices[cell] = {index[0], index[1], index[2], 0};
       reach[inwards][cell] = Ray<T>(surface, StepX(inwards), StepY(inwards)).reach;
     }

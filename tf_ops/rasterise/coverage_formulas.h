@@ -93,6 +93,12 @@ DIFFOPS_INLINE auto Covers(const Corners<V>& c, const DepthPlane<V>& plane, cons
   return (sign * determinant > V(0)) & (depth >= V(-1)) & (depth < V(1));
 }
 
+// Whether one fragment is nearer than another, or as near and of an earlier face.
+template <class V, class Mask>
+DIFFOPS_INLINE Mask Precedes(V depth, V other_depth, Mask earlier_face) {
+  return (depth < other_depth) | ((depth == other_depth) & earlier_face);
+}
+
 // Inclusive pixel bounds, as whole numbers. Empty if the face draws nothing.
 template <class V>
 struct Bounds {
@@ -118,12 +124,12 @@ DIFFOPS_INLINE auto AllOutside(const V (&a)[3], const V (&w)[3]) {
          ((a[0] < -w[0]) & (a[1] < -w[1]) & (a[2] < -w[2]));
 }
 
+// Of the pixels whose centres the face may come within `reach` pixels of, along each axis.
 template <class T, class V>
-DIFFOPS_INLINE Bounds<V> BoundsOf(const Corners<V>& c, int height, int width) {
+DIFFOPS_INLINE Bounds<V> BoundsOf(const Corners<V>& c, int height, int width, T reach = 0) {
   // Beyond this sum of magnitudes the determinant could overflow.
   constexpr T kLargest = sizeof(T) == 4 ? 1e12 : 1e100;
-  // In pixels: more than rounding can move a corner.
-  constexpr T kMargin = 0.01;
+  const T margin = reach + T(0.01);  // That is more than rounding can move a corner.
   V X[3], Y[3], magnitude(0);
   DIFFOPS_UNROLL
   for (int i = 0; i < 3; ++i) {
@@ -131,12 +137,12 @@ DIFFOPS_INLINE Bounds<V> BoundsOf(const Corners<V>& c, int height, int width) {
     X[i] = c.x[i] * scale, Y[i] = -(c.y[i] * scale);
     magnitude = magnitude + ((Abs(c.x[i]) + Abs(c.y[i])) + (Abs(c.z[i]) + Abs(c.w[i])));
   }
-  const auto first = [](V least, int size) {
-    const V at = MulAdd(least, V(T(0.5) * size), V(T(0.5) * (size - 1) - kMargin));
+  const auto first = [&](V least, int size) {
+    const V at = MulAdd(least, V(T(0.5) * size), V(T(0.5) * (size - 1) - margin));
     return -Floor(-Min(Max(at, V(0)), V(size)));
   };
-  const auto last = [](V greatest, int size) {
-    const V at = MulAdd(greatest, V(T(0.5) * size), V(T(0.5) * (size - 1) + kMargin));
+  const auto last = [&](V greatest, int size) {
+    const V at = MulAdd(greatest, V(T(0.5) * size), V(T(0.5) * (size - 1) + margin));
     return Floor(Min(Max(at, V(-1)), V(size - 1)));
   };
   Bounds<V> box = {first(Least(X), width), first(Least(Y), height), last(Greatest(X), width),
@@ -182,6 +188,9 @@ struct Weights {
     const V scale = Reciprocal(e[0] + e[1] + e[2]);
     return {e[1] * scale, e[2] * scale};
   }
+
+  // b0() + (b1 + b2) is exactly 1.
+  DIFFOPS_INLINE V b0() const { return V(1) - (b1 + b2); }
 
   // Exact if the three values are equal.
   DIFFOPS_INLINE V Blend(V v0, V v1, V v2) const {

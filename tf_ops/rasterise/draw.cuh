@@ -23,14 +23,34 @@ struct Fragment {
   int face;
 
   __device__ __forceinline__ bool Beats(const Fragment& other) const {
-    return depth < other.depth || (depth == other.depth && face < other.face);
+    return Precedes(depth, other.depth, face < other.face);
+  }
+};
+
+// Lets every fragment through.
+struct NoPeel {
+  template <class T>
+  __device__ __forceinline__ bool Passes(int, int, Fragment<T>) const {
+    return true;
+  }
+};
+
+// Lets through the fragments that follow a layer.
+template <class T>
+struct Peel {
+  Batched<const FaceId> faces;
+  Batched<const T> depths;
+
+  __device__ __forceinline__ bool Passes(int image, int pixel, Fragment<T> fragment) const {
+    const FaceId face = faces[image][pixel];
+    return face >= 0 && Precedes(depths[image][pixel], fragment.depth, face < fragment.face);
   }
 };
 
 template <class T>
 __device__ __forceinline__ Fragment<T> Decode(Key key, const Mesh<T>& mesh, T X, T Y) {
   const int face = static_cast<int>(key);
-  if (face == kNoFace) return {2, kNoFace};
+  if (face == kNoFace) return {1, kNoFace};
   if constexpr (std::is_same_v<T, float>) {
     const int bits = key >> 32;
     return {__int_as_float(bits ^ (~bits >> 31 | INT32_MIN)), face};
@@ -57,12 +77,8 @@ __device__ __forceinline__ void Offer(Key* key, Fragment<T> fragment, const Mesh
   }
 }
 
-struct alignas(8) Box {
-  short left, top, right, bottom;
-};
-
 struct alignas(16) Listed {
-  Box box;
+  PixelBox box;
   int face, image;
 };
 
@@ -82,9 +98,10 @@ struct Lists {
         medium(arena.Take<Listed>(all_large ? 0 : sizes.batch * face_count)) {}
 };
 
-template <class T>
+template <class T, class Filter>
 __device__ __forceinline__ void DrawSmallFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
-                                              const Corners<T>& corners, Listed face, Key* keys) {
+                                              const Corners<T>& corners, Listed face,
+                                              const Filter& filter, Key* keys) {
   const DepthPlane<T> plane(corners);
   keys += face.image * scene.pixels();
   for (int y = face.box.top; y <= face.box.bottom; ++y) {
@@ -92,16 +109,19 @@ __device__ __forceinline__ void DrawSmallFace(const TiledScene<T>& scene, const 
 #pragma unroll 1
     for (int x = face.box.left; x <= face.box.right; ++x) {
       const T X = scene.X(x);
-      if (T depth; CoversCentre(corners, plane, X, Y, depth)) {
-        Offer<T>(keys + (y * scene.width + x), {depth, face.face}, mesh, X, Y);
+      if (Fragment<T> found = {0, face.face};
+          CoversCentre(corners, plane, X, Y, found.depth) &&
+          filter.Passes(face.image, y * scene.width + x, found)) {
+        Offer(keys + (y * scene.width + x), found, mesh, X, Y);
       }
     }
   }
 }
 
-template <class T>
+template <class T, class Filter>
 __global__ void __launch_bounds__(kFaceThreads)
-    SortFacesKernel(TiledScene<T> scene, Divisor blocks_per_image, Lists lists, Key* keys) {
+    SortFacesKernel(TiledScene<T> scene, Divisor blocks_per_image, Lists lists, Filter filter,
+                    Key* keys) {
   int image = blockIdx.x, index[3];
   const int face = blocks_per_image.Split(image) * kFaceThreads + threadIdx.x;
   const Mesh<T> mesh = scene.MeshOf(image);
@@ -109,8 +129,8 @@ __global__ void __launch_bounds__(kFaceThreads)
   const Corners<T> corners = LoadCorners(mesh, index);
   const Bounds<T> bounds = BoundsOf<T>(corners, scene.height, scene.width);
   if (!bounds.Filled()) return;
-  const Box box = {short(bounds.left), short(bounds.top), short(bounds.right),
-                   short(bounds.bottom)};
+  const PixelBox box = {short(bounds.left), short(bounds.top), short(bounds.right),
+                        short(bounds.bottom)};
   const Listed listed = {box, face, image};
   const int area = (box.right - box.left + 1) * (box.bottom - box.top + 1);
   if (lists.all_large || area > lists.large_area) {
@@ -118,14 +138,14 @@ __global__ void __launch_bounds__(kFaceThreads)
   } else if (area > kSmallArea) {
     lists.medium[atomicAdd(lists.counts + scene.batch, 1)] = listed;
   } else {
-    DrawSmallFace(scene, mesh, corners, listed, keys);
+    DrawSmallFace(scene, mesh, corners, listed, filter, keys);
   }
 }
 
 // Lanes first test one block of 4 by 4 pixels each, then half-warps draw the blocks that remain.
-template <class T>
+template <class T, class Filter>
 __device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
-                                               Listed face, Key* keys) {
+                                               Listed face, const Filter& filter, Key* keys) {
   constexpr int kSide = 4;
   __shared__ int kept_by_warp[kFaceThreads / kWarp][kWarp];
   int* kept = kept_by_warp[threadIdx.x / kWarp];
@@ -150,23 +170,24 @@ __device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const
       const int at = kept[i] + (lane / kSide % kSide << 16 | lane % kSide), x = at & 0xffff,
                 y = at >> 16;
       const T X = scene.X(x), Y = scene.Y(y);
-      if (T depth;
-          CoversCentre(corners, plane, X, Y, depth) && x < scene.width && y < scene.height) {
-        Offer<T>(keys + (y * scene.width + x), {depth, face.face}, mesh, X, Y);
+      if (Fragment<T> found = {0, face.face};
+          CoversCentre(corners, plane, X, Y, found.depth) && x < scene.width && y < scene.height &&
+          filter.Passes(face.image, y * scene.width + x, found)) {
+        Offer(keys + (y * scene.width + x), found, mesh, X, Y);
       }
     }
     __syncwarp();
   }
 }
 
-template <class T>
+template <class T, class Filter>
 __global__ void __launch_bounds__(kFaceThreads)
-    DrawMediumFacesKernel(TiledScene<T> scene, Lists lists, Key* keys) {
+    DrawMediumFacesKernel(TiledScene<T> scene, Lists lists, Filter filter, Key* keys) {
   const int64_t count = lists.counts[scene.batch];
   for (int64_t i = ThreadIndex() / kWarp; i < count; i += gridDim.x * (kFaceThreads / kWarp)) {
     const Listed listed = lists.medium[i];
     const Mesh<T> mesh = scene.MeshOf(listed.image);
-    DrawMediumFace(scene, mesh, listed, keys);
+    DrawMediumFace(scene, mesh, listed, filter, keys);
   }
 }
 
@@ -178,10 +199,11 @@ struct Column {
 };
 
 // Threads first test one large face each against the block's tile, then all draw those that remain.
-template <class T>
+// passes(row, fragment) filters the column's fragments.
+template <class T, class Passes>
 __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const Mesh<T>& mesh,
                                                const Listed* large, int count, int left, int top,
-                                               Column<T>& column) {
+                                               Passes passes, Column<T>& column) {
   constexpr int kThreads = kWarp * kShadeWarps, kHeight = kStripHeight * kShadeWarps;
   struct alignas(16) Candidate {
     Corners<T> corners;
@@ -195,7 +217,7 @@ __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const
     bool keep = false;
     if (first + threadIdx.x < count) {
       const Listed listed = large[first + threadIdx.x];
-      const Box box = listed.box;
+      const PixelBox box = listed.box;
       if (box.left < left + kWarp && box.right >= left && box.top < top + kHeight &&
           box.bottom >= top) {
         const T half_x = (kWarp - 1) * scene.columns.inverse,
@@ -218,7 +240,7 @@ __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const
 #pragma unroll
         for (int row = 0; row < kStripHeight; ++row) {
           if (CoversCentre(face.corners, face.plane, column.X, column.Y[row], fragment.depth) &&
-              fragment.Beats(column.nearest[row])) {
+              fragment.Beats(column.nearest[row]) && passes(row, fragment)) {
             column.nearest[row] = fragment;
           }
         }

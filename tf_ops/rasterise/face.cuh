@@ -9,7 +9,14 @@
 
 namespace diffops::cuda {
 
+// clang-format off: each needs those before it.
 #include "tf_ops/rasterise/coverage_formulas.h"
+#include "tf_ops/rasterise/gradient_formulas.h"
+#include "tf_ops/rasterise/boundary_formulas.h"
+// clang-format on
+
+// The pixels of a warp that sums them by face. The patches of a block lie side by side.
+constexpr int kPatchWidth = 8, kPatchHeight = 4, kWarps = 4;
 
 // The clip-space centres along one side of the image.
 template <class T>
@@ -53,6 +60,10 @@ struct TiledScene : Scene<T> {
   __device__ __forceinline__ T X(int column) const { return columns.Centre(column); }
   __device__ __forceinline__ T Y(int row) const { return -rows.Centre(row); }
 
+  __device__ __forceinline__ Surface<T> SurfaceAt(const Corners<T>& corners, int x, int y) const {
+    return {corners, X(x), Y(y), 2 * columns.inverse, -2 * rows.inverse};
+  }
+
   struct Origin {
     int image, left, top;
   };
@@ -92,6 +103,13 @@ __device__ __forceinline__ Corners<T> LoadFace(const Mesh<T>& mesh, int face) {
   int index[3];
   mesh.Indices(face, index);
   return LoadCorners(mesh, index);
+}
+
+__device__ __forceinline__ int CommonVertices(const int (&a)[3], const int (&b)[3]) {
+  int common = 0;
+#pragma unroll
+  for (int i = 0; i < 3; ++i) common += a[i] == b[0] | a[i] == b[1] | a[i] == b[2];
+  return common;
 }
 
 template <class T>

@@ -15,7 +15,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 
+// clang-format off: each needs those before it.
 #include "tf_ops/rasterise/coverage_formulas.h"
+#include "tf_ops/rasterise/gradient_formulas.h"
+#include "tf_ops/rasterise/boundary_formulas.h"
+// clang-format on
 
 // As many 32-bit integers as there are lanes of T.
 template <class T>
@@ -41,10 +45,22 @@ DIFFOPS_INLINE uint32_t LanesHolding(const int* values, int value) {
 template <class T>
 struct Centres {
   std::vector<T> x, y;
+  T step_x, step_y;
 
-  explicit Centres(const ImageSizes& sizes) : x(sizes.width + 16), y(sizes.height + 16) {
+  explicit Centres(const ImageSizes& sizes)
+      : x(sizes.width + 32),
+        y(sizes.height + 16),
+        step_x(T(2) / sizes.width),
+        step_y(T(-2) / sizes.height) {
     for (size_t i = 0; i < x.size(); ++i) x[i] = CentreOf<T>(i, sizes.width);
     for (size_t i = 0; i < y.size(); ++i) y[i] = -CentreOf<T>(i, sizes.height);
+  }
+
+  // At a vector of pixels along a row.
+  DIFFOPS_INLINE Surface<Lanes<T>> SurfaceAt(const Corners<Lanes<T>>& corners, int column,
+                                             int row) const {
+    using V = Lanes<T>;
+    return {corners, V::Load(&x[column]), V(y[row]), V(step_x), V(step_y)};
   }
 };
 
@@ -104,7 +120,63 @@ struct FaceLanes {
   DIFFOPS_INLINE int64_t Row(int corner, int lane, int channels) const {
     return int64_t{index[corner][lane]} * channels;
   }
+
+  // Adds the gradients of some lanes to their vertices' rows of `sums`.
+  DIFFOPS_INLINE void AddToVertices(const CornerGradients<Lanes<T>>& gradients, uint32_t lanes,
+                                    T* sums) const {
+    HWY_ALIGN T staged[3][kCount][4];
+    for (int i = 0; i < 3; ++i) {
+      const auto& of = gradients.of[i];
+      hn::StoreInterleaved4(of[0].raw, of[1].raw, of[2].raw, of[3].raw, hn::ScalableTag<T>(),
+                            staged[i][0]);
+    }
+    ForEachBit(lanes, [&](int lane) HWY_ATTR {
+      for (int i = 0; i < 3; ++i) {
+        const hn::CappedTag<T, 4> d;
+        T* to = sums + Row(i, lane, 4);
+        for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
+          hn::StoreU(hn::Add(hn::LoadU(d, to + k), hn::Load(d, staged[i][lane] + k)), d, to + k);
+        }
+      }
+    });
+  }
+
+  // Whether the faces of two pixels continue one another.
+  DIFFOPS_INLINE Mask<T> WeldedTo(const FaceLanes& other, Lanes<T> reach,
+                                  Lanes<T> other_reach) const {
+    uint32_t one = 0, two = 0;  // Lanes with at least that many vertices in common.
+    for (int n = 0; n < 9; ++n) {
+      const uint32_t equal = EqualLanes<T>(index[n / 3], other.index[n % 3]);
+      two |= one & equal;
+      one |= equal;
+    }
+    return Welded(reach, other_reach, Mask<T>::FromBits(one), Mask<T>::FromBits(two));
+  }
 };
+
+// Reads one row of face ids, and fills a vector and one more beyond it with kNoFace.
+template <class T>
+DIFFOPS_INLINE void ReadFaceRow(const Scene<T> scene, const FaceId* __restrict from,
+                                int* __restrict faces) {
+  for (int x = 0; x < scene.width; ++x) faces[x] = scene.Checked(from[x]);
+  std::fill_n(faces + scene.width, Lanes<T>::kCount + 1, kNoFace);
+}
+
+template <class T>
+DIFFOPS_INLINE T DotChannels(const T* a, const T* b, int64_t channels) {
+  using V = Lanes<T>;
+  T sum = 0;
+  int64_t c = 0;
+  if (channels > 4 && channels >= V::kCount) {
+    V sums(0);
+    for (; c + V::kCount <= channels; c += V::kCount) {
+      sums = MulAdd(V::Load(a + c), V::Load(b + c), sums);
+    }
+    sum = sums.Sum();
+  }
+  for (; c < channels; ++c) sum += a[c] * b[c];
+  return sum;
+}
 
 }  // namespace diffops::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -6,19 +6,22 @@ namespace diffops {
 namespace cuda {
 namespace {
 
-// kChannels is 0 if it is not known at compile time.
-template <class T, int kChannels>
+constexpr int kFragments = -1;
+
+// kChannels is 0 if it is not known at compile time, or kFragments to write those.
+template <class T, int kChannels, class Filter>
 __global__ void __launch_bounds__(kWarp* kShadeWarps, sizeof(T) == 4 ? 8 : 1)
-    ShadeKernel(TiledScene<T> scene, Divisor by_channels, Lists lists, T* pixels,
-                FaceId* __restrict__ face_ids) {
+    ShadeKernel(TiledScene<T> scene, Divisor by_channels, Lists lists, Filter filter,
+                Drawing<T> out) {
   const int lane = threadIdx.x % kWarp;
-  const auto [image, left, tile_top] = scene.BlockOrigin();
+  const auto origin = scene.BlockOrigin();
+  const int image = origin.image, left = origin.left, tile_top = origin.top;
   const int top = tile_top + threadIdx.x / kWarp * kStripHeight;
   const int width = min(kWarp, scene.width - left), height = scene.height - top;
   const int64_t in_image = top * scene.width + left, in_batch = image * scene.pixels() + in_image;
   const Mesh<T> mesh = scene.MeshOf(image);
   const int large_count = lists.counts[image];
-  face_ids += in_batch + lane;
+  FaceId* __restrict__ face_ids = out.face_ids + in_batch + lane;
 
   Column<T> column;
   column.X = scene.X(left + lane);
@@ -33,8 +36,13 @@ __global__ void __launch_bounds__(kWarp* kShadeWarps, sizeof(T) == 4 ? 8 : 1)
     column.Y[row] = scene.Y(top + row);
     column.nearest[row] = Decode(keys[row], mesh, column.X, column.Y[row]);
   }
+  const auto passes = [&](int row, Fragment<T> fragment) {
+    return std::is_same_v<Filter, NoPeel> ||
+           (lane < width && row < height &&
+            filter.Passes(image, in_image + row * scene.width + lane, fragment));
+  };
   DrawLargeFaces(scene, mesh, lists.large + int64_t{image} * scene.face_count, large_count, left,
-                 tile_top, column);
+                 tile_top, passes, column);
 #pragma unroll
   for (int row = 0; row < kStripHeight; ++row) {
     const int face = column.nearest[row].face;
@@ -44,15 +52,42 @@ __global__ void __launch_bounds__(kWarp* kShadeWarps, sizeof(T) == 4 ? 8 : 1)
     }
   }
 
-  const int channels = kChannels ? kChannels : scene.channels;
-  const Strip<T> strip = {scene.background[image] + in_image * channels,
-                          pixels + in_batch * channels, width, height,
-                          int64_t{scene.width} * channels};
-  if constexpr (kChannels > 0) {
-    ShadeFewChannels<kChannels>(mesh, strip, column);
+  if constexpr (kChannels == kFragments) {
+    const Strip<T> strip = {nullptr, out.barycentrics + 3 * in_batch, width, height,
+                            3 * scene.width};
+    WriteFragments(mesh, strip, column, out.depths + in_batch, scene.width);
   } else {
-    ShadeAnyChannels(mesh, strip, column, channels, by_channels);
+    const int channels = kChannels ? kChannels : scene.channels;
+    const Strip<T> strip = {scene.background[image] + in_image * channels,
+                            out.pixels + in_batch * channels, width, height,
+                            int64_t{scene.width} * channels};
+    if constexpr (kChannels > 0) {
+      ShadeFewChannels<kChannels>(mesh, strip, column);
+    } else {
+      ShadeAnyChannels(mesh, strip, column, channels, by_channels);
+    }
   }
+}
+
+template <class T, int kChannels, class Filter>
+void Draw(const Gpu& gpu, const Scene<T>& whole, Filter filter, const Drawing<T>& out) {
+  const TiledScene<T> scene(whole, kWarp, kStripHeight * kShadeWarps);
+  Arena arena(gpu.scratch);
+  const Lists lists(scene, scene.face_count, arena);
+  Key* keys = reinterpret_cast<Key*>(out.face_ids);
+  FillBytes(gpu, lists.counts, scene.batch + 1, 0);
+  if (!lists.all_large) FillBytes(gpu, keys, scene.batch * scene.pixels(), 0xff);
+
+  const int blocks_per_image = CeilDiv(scene.face_count, kFaceThreads);
+  Launch(gpu, SortFacesKernel<T, Filter>, {scene.batch * blocks_per_image, kFaceThreads}, scene,
+         Divisor(blocks_per_image), lists, filter, keys);
+  if (!lists.all_large) {
+    const int64_t blocks = CeilDiv(scene.batch * scene.face_count, kFaceThreads / kWarp);
+    Launch(gpu, DrawMediumFacesKernel<T, Filter>, {std::min<int64_t>(blocks, 4096), kFaceThreads},
+           scene, lists, filter, keys);
+  }
+  Launch(gpu, ShadeKernel<T, kChannels, Filter>, {scene.tiles, kWarp * kShadeWarps}, scene,
+         Divisor(scene.channels), lists, filter, out);
 }
 
 }  // namespace
@@ -66,34 +101,23 @@ int64_t RasteriseScratch(const Gpu&, const Scene<T>& scene) {
 }
 
 template <class T>
-void Rasterise(const Gpu& gpu, const Scene<T>& whole, T* pixels, FaceId* face_ids) {
+void Rasterise(const Gpu& gpu, const Scene<T>& scene, const Drawing<T>& out) {
   using namespace cuda;
-  const TiledScene<T> scene(whole, kWarp, kStripHeight * kShadeWarps);
-  Arena arena(gpu.scratch);
-  const Lists lists(scene, scene.face_count, arena);
-  Key* keys = reinterpret_cast<Key*>(face_ids);
-  FillBytes(gpu, lists.counts, scene.batch + 1, 0);
-  if (!lists.all_large) FillBytes(gpu, keys, scene.batch * scene.pixels(), 0xff);
-
-  const int blocks_per_image = CeilDiv(scene.face_count, kFaceThreads);
-  Launch(gpu, SortFacesKernel<T>, {scene.batch * blocks_per_image, kFaceThreads}, scene,
-         Divisor(blocks_per_image), lists, keys);
-  if (!lists.all_large) {
-    const int64_t blocks = CeilDiv(scene.batch * scene.face_count, kFaceThreads / kWarp);
-    Launch(gpu, DrawMediumFacesKernel<T>, {std::min<int64_t>(blocks, 4096), kFaceThreads}, scene,
-           lists, keys);
+  if (out.behind_faces.data) {
+    Draw<T, kFragments>(gpu, scene, Peel<T>{out.behind_faces, out.behind_depths}, out);
+  } else if (out.barycentrics) {
+    Draw<T, kFragments>(gpu, scene, NoPeel(), out);
+  } else if constexpr (std::is_same_v<T, float>) {
+    WithConstant<1, 3, 4>(scene.channels,
+                          [&](auto known) { Draw<T, known.value>(gpu, scene, NoPeel(), out); });
+  } else {
+    Draw<T, 0>(gpu, scene, NoPeel(), out);
   }
-  auto shade = ShadeKernel<T, 0>;
-  if constexpr (std::is_same_v<T, float>) {
-    WithConstant<1, 3, 4>(scene.channels, [&](auto known) { shade = ShadeKernel<T, known.value>; });
-  }
-  Launch(gpu, shade, {scene.tiles, kWarp * kShadeWarps}, scene, Divisor(scene.channels), lists,
-         pixels, face_ids);
 }
 
 template int64_t RasteriseScratch(const Gpu&, const Scene<float>&);
 template int64_t RasteriseScratch(const Gpu&, const Scene<double>&);
-template void Rasterise(const Gpu&, const Scene<float>&, float*, FaceId*);
-template void Rasterise(const Gpu&, const Scene<double>&, double*, FaceId*);
+template void Rasterise(const Gpu&, const Scene<float>&, const Drawing<float>&);
+template void Rasterise(const Gpu&, const Scene<double>&, const Drawing<double>&);
 
 }  // namespace diffops

@@ -8,7 +8,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/rasterise/forward_cpu.cc"
 #include "hwy/foreach_target.h"
-#include "tf_ops/rasterise/face_lanes-inl.h"
+#include "tf_ops/rasterise/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
@@ -41,137 +41,6 @@ bool BinFaces(const Scene<T>& scene, const Mesh<T>& mesh, int begin, int end, Bi
   }
   return skipped;
 }
-
-// The nearest face at each pixel of a tile. A vector holds a block of pixels, as square as can be,
-// since most faces are only a few pixels across.
-template <class T>
-class Tile {
-  using V = Lanes<T>;
-  using IdTag = hn::RebindToSigned<typename V::Tag>;
-  using Id = hn::TFromD<IdTag>;
-  static constexpr int kCount = V::kCount;
-  static constexpr int kBlockWidth = std::min(kCount, 4), kBlockHeight = kCount / kBlockWidth;
-  // Faces larger than this many pixels a side are first tested against patches of that size.
-  static constexpr int kPatch = 16;
-
- public:
-  const int left, top, width, height;
-
-  Tile(const ImageSizes& sizes, const Centres<T>& centres, int left, int top)
-      : left(left),
-        top(top),
-        width(std::min(kTileWidth, sizes.width - left)),
-        height(std::min(kTileHeight, sizes.height - top)),
-        blocks_across_(CeilDiv(width, kBlockWidth)),
-        pixel_x_(T(2) / sizes.width),
-        pixel_y_(T(2) / sizes.height) {
-    const int blocks_down = CeilDiv(height, kBlockHeight);
-    for (int i = 0; i < kCount; ++i) {
-      for (int x = 0; x < blocks_across_; ++x) {
-        x_[x][i] = centres.x[left + x * kBlockWidth + i % kBlockWidth];
-      }
-      for (int y = 0; y < blocks_down; ++y) {
-        y_[y][i] = centres.y[top + y * kBlockHeight + i / kBlockWidth];
-      }
-    }
-    std::fill_n(depths_, blocks_across_ * blocks_down * kCount, T(2));
-    std::fill_n(ids_, blocks_across_ * blocks_down * kCount, kNoFace);
-  }
-
-  DIFFOPS_INLINE void Draw(const Mesh<T>& mesh, int id, PixelBox box) {
-    const int x0 = std::max(box.left - left, 0), x1 = std::min(box.right - left, width - 1);
-    const int y0 = std::max(box.top - top, 0), y1 = std::min(box.bottom - top, height - 1);
-    if (x0 > x1 || y0 > y1) return;
-    Face face;
-    face.id = id;
-    mesh.Indices(id, face.index);
-    face.corners = BroadcastCorners<V>(mesh, face.index);
-    const DepthPlane<T> plane(BroadcastCorners<T>(mesh, face.index));
-    face.plane.base = V(plane.base);
-    for (int i = 0; i < 3; ++i) face.plane.offset[i] = V(plane.offset[i]);
-    if ((x1 - x0) * (y1 - y0) < 8 * kPatch * kPatch) return DrawBlocks(mesh, face, x0, y0, x1, y1);
-
-    const V half_x(pixel_x_ * kPatch / 2), half_y(pixel_y_ * kPatch / 2);
-    const V patch_offsets = V(hn::Iota(typename V::Tag(), 0)) * V(pixel_x_ * kPatch);
-    for (int y = y0 / kPatch * kPatch; y <= y1; y += kPatch) {
-      const V Y(y_[y / kBlockHeight][0] - pixel_y_ * (kPatch - 1) / 2);
-      for (int first = x0 / kPatch * kPatch; first <= x1; first += kCount * kPatch) {
-        const V X = V(x_[first / kBlockWidth][0] + pixel_x_ * (kPatch - 1) / 2) + patch_offsets;
-        for (uint32_t todo = MayCover(face.corners, X, Y, half_x, half_y).Bits(); todo;
-             todo &= todo - 1) {
-          const int x = first + __builtin_ctz(todo) * kPatch;
-          if (x > x1) break;
-          DrawBlocks(mesh, face, std::max(x, x0), std::max(y, y0), std::min(x + kPatch - 1, x1),
-                     std::min(y + kPatch - 1, y1));
-        }
-      }
-    }
-  }
-
-  // Fills `faces` with one row's, and with kNoFace for a vector beyond.
-  DIFFOPS_INLINE void ReadRow(int y, int* faces) const {
-    const Id* from =
-        ids_ + y / kBlockHeight * blocks_across_ * kCount + y % kBlockHeight * kBlockWidth;
-    for (int x = 0; x < blocks_across_; ++x) {
-      std::copy_n(from + x * kCount, kBlockWidth, faces + x * kBlockWidth);
-    }
-    std::fill_n(faces + width, kCount, kNoFace);
-  }
-
- private:
-  struct Face {
-    Corners<V> corners;
-    DepthPlane<V> plane;
-    int id, index[3];
-  };
-
-  DIFFOPS_INLINE void DrawBlocks(const Mesh<T>& mesh, const Face& face, unsigned x0, unsigned y0,
-                                 unsigned x1, unsigned y1) {
-    const IdTag d;
-    const auto id = hn::Set(d, face.id);
-    for (unsigned y = y0 / kBlockHeight; y <= y1 / kBlockHeight; ++y) {
-      const V Y = V::Load(y_[y]);
-      for (unsigned x = x0 / kBlockWidth; x <= x1 / kBlockWidth; ++x) {
-        const Edges<V> edges(face.corners, V::Load(x_[x]), Y);
-        const V least = Least(edges.e), greatest = Greatest(edges.e);
-        // Positive inside the face, negative outside, and zero on an edge.
-        const V inside = Max(least, -greatest);
-        if (!Any(inside >= V(0))) continue;
-        V sign = Select(inside > V(0), Select(least > V(0), V(1), V(-1)), V(0));
-        if (const uint32_t on_edge = (inside == V(0)).Bits(); HWY_UNLIKELY(on_edge)) {
-          T signs[kCount];
-          sign.Store(signs);
-          ApplyFillRule(mesh, face.index, x, y, on_edge, signs);
-          sign = V::Load(signs);
-        }
-        V depth;
-        const Mask<T> covered = Covers(face.corners, face.plane, edges, sign, depth);
-        const int at = (y * blocks_across_ + x) * kCount;
-        const V old_depth = V::Load(depths_ + at);
-        const auto old_id = hn::Load(d, ids_ + at);
-        const Mask<T> earlier = {hn::RebindMask(typename V::Tag(), hn::Lt(id, old_id))};
-        const Mask<T> wins = covered & ((depth < old_depth) | ((depth == old_depth) & earlier));
-        Select(wins, depth, old_depth).Store(depths_ + at);
-        hn::Store(hn::IfThenElse(hn::RebindMask(d, wins.raw), id, old_id), d, ids_ + at);
-      }
-    }
-  }
-
-  HWY_NOINLINE void ApplyFillRule(const Mesh<T>& mesh, const int (&index)[3], int x, int y,
-                                  uint32_t lanes, T* signs) const {
-    const Corners<T> corners = BroadcastCorners<T>(mesh, index);
-    ForEachBit(lanes, [&](int i) {
-      signs[i] = CommonSignOnEdge(corners, Edges<T>(corners, x_[x][i], y_[y][i]));
-    });
-  }
-
-  const int blocks_across_;
-  const T pixel_x_, pixel_y_;
-  HWY_ALIGN T x_[kTileWidth / kBlockWidth][kCount];
-  HWY_ALIGN T y_[kTileHeight / kBlockHeight][kCount];
-  HWY_ALIGN T depths_[kTileWidth * kTileHeight];
-  HWY_ALIGN Id ids_[kTileWidth * kTileHeight];
-};
 
 // Colours `count` pixels of a row. kChannels is 0 if it is not known at compile time.
 template <int kChannels, class T>
@@ -214,12 +83,41 @@ HWY_NOINLINE void ShadeRow(const Mesh<T>& mesh, int any_channels, const int* fac
   copy_background(count);
 }
 
+// Writes the barycentrics of `count` pixels of a row.
 template <class T>
+HWY_NOINLINE void WeighRow(const Mesh<T>& mesh, const int* faces, const T* X, T Y, int count,
+                           T* barycentrics) {
+  using V = Lanes<T>;
+  constexpr int kCount = V::kCount;
+  for (int first = 0; first < count; first += kCount) {
+    V b[3] = {V(0), V(0), V(0)};
+    if (LanesHolding<T>(faces + first, kNoFace) != kEveryLane<T>) {
+      const FaceLanes<T> lanes(mesh, faces + first);
+      const auto weights = Weights<V>::Of(Edges<V>(lanes.corners, V::Load(X + first), V(Y)).e);
+      const Mask<T> covered = Mask<T>::FromBits(lanes.valid);
+      b[0] = Select(covered, weights.b0(), V(0));
+      b[1] = Select(covered, weights.b1, V(0)), b[2] = Select(covered, weights.b2, V(0));
+    }
+    T last[3 * kCount];
+    T* to = first + kCount <= count ? barycentrics + 3 * first : last;
+    hn::StoreInterleaved3(b[0].raw, b[1].raw, b[2].raw, typename V::Tag(), to);
+    if (to == last) std::copy_n(last, 3 * (count - first), barycentrics + 3 * first);
+  }
+}
+
+template <class T, bool kPeels>
 void DrawTile(const Scene<T>& scene, const BinPlan& plan, const Centres<T>& centres, int64_t image,
-              int64_t slot, int number, T* pixels, FaceId* face_ids) {
+              int64_t slot, int number, const Drawing<T>& out) {
   const Mesh<T> mesh = scene.MeshOf(image);
-  Tile<T> tile(scene, centres, number % plan.tiles_across * kTileWidth,
-               number / plan.tiles_across * kTileHeight);
+  Tile<T, kPeels> tile(scene, centres, number % plan.tiles_across * kTileWidth,
+                       number / plan.tiles_across * kTileHeight);
+  const auto row_start = [&](int y) { return int64_t{tile.top + y} * scene.width + tile.left; };
+  if constexpr (kPeels) {
+    for (int y = 0; y < tile.height; ++y) {
+      tile.PeelRow(y, out.behind_faces[image] + row_start(y),
+                   out.behind_depths[image] + row_start(y));
+    }
+  }
   for (int run = 0; run < plan.runs; ++run) {
     plan.BinsOf(slot, run).ForEach(
         number, [&](const Bins::Entry& entry) HWY_ATTR { tile.Draw(mesh, entry.face, entry.box); });
@@ -229,21 +127,29 @@ void DrawTile(const Scene<T>& scene, const BinPlan& plan, const Centres<T>& cent
   for (int y = 0; y < tile.height; ++y) {
     int faces[kTileWidth + Lanes<T>::kCount];
     tile.ReadRow(y, faces);
-    const int64_t in_image = int64_t{tile.top + y} * scene.width + tile.left;
-    const int64_t in_batch = image * scene.pixels() + in_image;
-    std::copy_n(faces, tile.width, face_ids + in_batch);
-    shade_row(mesh, scene.channels, faces, &centres.x[tile.left], centres.y[tile.top + y],
-              tile.width, scene.background[image] + in_image * scene.channels,
-              pixels + in_batch * scene.channels);
+    const int64_t in_batch = image * scene.pixels() + row_start(y);
+    const T *X = &centres.x[tile.left], Y = centres.y[tile.top + y];
+    std::copy_n(faces, tile.width, out.face_ids + in_batch);
+    if (out.barycentrics) {
+      T depths[kTileWidth];
+      tile.ReadDepths(y, depths);
+      std::copy_n(depths, tile.width, out.depths + in_batch);
+      WeighRow(mesh, faces, X, Y, tile.width, out.barycentrics + 3 * in_batch);
+    } else {
+      shade_row(mesh, scene.channels, faces, X, Y, tile.width,
+                scene.background[image] + row_start(y) * scene.channels,
+                out.pixels + in_batch * scene.channels);
+    }
   }
 }
 
 // Returns whether any face was skipped for its indices.
 template <class T>
-bool RasteriseImages(const Cpu& cpu, const Scene<T>& scene, T* pixels, FaceId* face_ids) {
+bool RasteriseImages(const Cpu& cpu, const Scene<T>& scene, const Drawing<T>& out) {
   Arena arena(cpu.scratch);
   const BinPlan plan(scene, scene.face_count, arena);
   const Centres<T> centres(scene);
+  const auto draw_tile = out.behind_faces.data ? DrawTile<T, true> : DrawTile<T, false>;
   std::atomic<bool> skipped = false;
   for (int64_t first = 0; first < scene.batch; first += plan.images_per_pass) {
     const int64_t images = std::min(plan.images_per_pass, scene.batch - first);
@@ -263,7 +169,7 @@ bool RasteriseImages(const Cpu& cpu, const Scene<T>& scene, T* pixels, FaceId* f
     cpu.ParallelRanges(images * plan.tiles, grain, [&](int64_t i, int64_t end) {
       for (; i < end; ++i) {
         const int64_t slot = i / plan.tiles;
-        DrawTile(scene, plan, centres, first + slot, slot, i % plan.tiles, pixels, face_ids);
+        draw_tile(scene, plan, centres, first + slot, slot, i % plan.tiles, out);
       }
     });
   }
@@ -276,23 +182,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace diffops {
-namespace {
-
-template <class T>
-void RefuseIndicesPastTheEnd(const Scene<T>& scene) {
-  for (int64_t image = 0; image < (scene.faces.stride ? scene.batch : 1); ++image) {
-    const Mesh<T> mesh = scene.MeshOf(image);
-    for (int face = 0; face < scene.face_count; ++face) {
-      const auto [least, greatest] =
-          std::minmax({mesh.RawIndex(face, 0), mesh.RawIndex(face, 1), mesh.RawIndex(face, 2)});
-      if (least < 0 || greatest < scene.vertex_count) continue;
-      Refuse("`faces` must hold indices below the number of vertices, ", scene.vertex_count,
-             ", got ", greatest, ". Indices count from 0.");
-    }
-  }
-}
-
-}  // namespace
 
 template <class T>
 int64_t RasteriseScratch(const Cpu&, const Scene<T>& scene) {
@@ -302,15 +191,15 @@ int64_t RasteriseScratch(const Cpu&, const Scene<T>& scene) {
 }
 
 template <class T>
-void Rasterise(const Cpu& cpu, const Scene<T>& scene, T* pixels, FaceId* face_ids) {
-  const bool skipped = DIFFOPS_DISPATCH(RasteriseImages<T>)(cpu, scene, pixels, face_ids);
+void Rasterise(const Cpu& cpu, const Scene<T>& scene, const Drawing<T>& out) {
+  const bool skipped = DIFFOPS_DISPATCH(RasteriseImages<T>)(cpu, scene, out);
   if (skipped && cpu.refuses_bad_values) RefuseIndicesPastTheEnd(scene);
 }
 
 template int64_t RasteriseScratch(const Cpu&, const Scene<float>&);
 template int64_t RasteriseScratch(const Cpu&, const Scene<double>&);
-template void Rasterise(const Cpu&, const Scene<float>&, float*, FaceId*);
-template void Rasterise(const Cpu&, const Scene<double>&, double*, FaceId*);
+template void Rasterise(const Cpu&, const Scene<float>&, const Drawing<float>&);
+template void Rasterise(const Cpu&, const Scene<double>&, const Drawing<double>&);
 
 }  // namespace diffops
 #endif

@@ -13,13 +13,11 @@ HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
-#include "tf_ops/rasterise/gradient_formulas.h"
-
 // Adds the gradient of some rows of one image. kChannels is 0 if not known at compile time.
 //
 // Pairs of neighbouring pixels with different faces wait in a queue until they fill a vector. Most
 // prove to be welded; the rest wait in a second queue for the full treatment.
-template <class T, int kChannels>
+template <class T, Source kSource, int kChannels>
 class ImageGradient {
   using V = Lanes<T>;
   static constexpr int kCount = V::kCount;
@@ -30,8 +28,9 @@ class ImageGradient {
       : scene_(scene),
         mesh_(scene.MeshOf(image)),
         centres_(centres),
-        face_ids_(io.face_ids + image * scene.pixels()),
-        grad_(io.pixels + image * scene.pixels() * scene.channels),
+        io_(io),
+        first_pixel_(image * scene.pixels()),
+        grad_(io.pixels + first_pixel_ * channels()),
         background_(scene.background[image]),
         vertex_sums_(vertex_sums),
         color_sums_(color_sums) {}
@@ -45,6 +44,7 @@ class ImageGradient {
       ReadRow(std::min(y + 1, scene_.height - 1), below);
       for (int x = 0; x < scene_.width; x += kCount) {
         if (LanesHolding<T>(row + x, kNoFace) != kEveryLane<T>) AddInterior(row + x, x, y);
+        if (kSource == Source::kSlopes || !io_.edges) continue;
         ForEachBit(EqualLanes<T>(row + x, below + x) ^ kEveryLane<T>,
                    [&](int i) HWY_ATTR { AddPair(x + i, y, 0, 1, row[x + i], below[x + i]); });
         ForEachBit(EqualLanes<T>(row + x, row + x + 1) ^ kEveryLane<T>, [&](int i) HWY_ATTR {
@@ -107,33 +107,28 @@ class ImageGradient {
     }
   };
 
+  // Of the incoming gradient.
   DIFFOPS_INLINE int64_t channels() const { return kChannels ? kChannels : scene_.channels; }
-  DIFFOPS_INLINE int64_t Offset(int x, int y) const {
-    return (int64_t{y} * scene_.width + x) * channels();
-  }
+  DIFFOPS_INLINE int64_t Pixel(int x, int y) const { return int64_t{y} * scene_.width + x; }
 
   DIFFOPS_INLINE Surface<V> SurfaceAt(const FaceLanes<T>& faces, V X, V Y) const {
-    return {faces.corners, X, Y, V(T(2) / scene_.width), V(T(-2) / scene_.height)};
+    return {faces.corners, X, Y, V(centres_.step_x), V(centres_.step_y)};
   }
 
-  void ReadRow(int y, int* __restrict faces) const {
-    const Scene<T> scene = scene_;
-    const FaceId* __restrict from = face_ids_ + int64_t{y} * scene.width;
-    for (int x = 0; x < scene.width; ++x) faces[x] = scene.Checked(from[x]);
-    std::fill_n(faces + scene.width, kCount + 1, kNoFace);
+  void ReadRow(int y, int* faces) const {
+    ReadFaceRow(scene_, io_.face_ids + first_pixel_ + Pixel(0, y), faces);
   }
 
-  DIFFOPS_INLINE T DotChannels(const T* a, const T* b) const {
-    T sum = 0;
-    int64_t c = 0;
-    if (!kChannels && channels() >= kCount) {
-      V sums(0);
-      for (; c + kCount <= channels(); c += kCount)
-        sums = MulAdd(V::Load(a + c), V::Load(b + c), sums);
-      sum = sums.Sum();
-    }
-    for (; c < channels(); ++c) sum += a[c] * b[c];
-    return sum;
+  DIFFOPS_INLINE T DotGrad(int64_t pixel, const T* color) const {
+    return DotChannels(grad_ + pixel * channels(), color, channels());
+  }
+
+  // value(lane) in the given lanes, and 0 in the others.
+  template <class Value>
+  DIFFOPS_INLINE static V Gather(uint32_t lanes, Value value) {
+    T values[kCount] = {};
+    ForEachBit(lanes, [&](int lane) HWY_ATTR { values[lane] = value(lane); });
+    return V::Load(values);
   }
 
   // Each corner's colour dotted with grad_of(lane).
@@ -148,40 +143,70 @@ class ImageGradient {
     for (int i = 0; i < 3; ++i) shade[i] = V::Load(values[i]);
   }
 
-  DIFFOPS_INLINE void AddToVertices(const FaceLanes<T>& faces, const CornerGradients<V>& gradients,
-                                    uint32_t lanes) {
-    HWY_ALIGN T staged[3][kCount][4];
-    for (int i = 0; i < 3; ++i) {
-      const auto& of = gradients.of[i];
-      hn::StoreInterleaved4(of[0].raw, of[1].raw, of[2].raw, of[3].raw, typename V::Tag(),
-                            staged[i][0]);
+  void AddInterior(const int* ids, int x, int y) {
+    if constexpr (kSource == Source::kColors) {
+      AddColorInterior(ids, x, y);
+    } else if constexpr (kSource != Source::kShaded) {
+      const FaceLanes<T> faces(mesh_, ids);
+      const CornerGradients<V> gradients = FragmentInterior(faces, x, y);
+      faces.uniform ? AddSumOfLanes(faces, gradients)
+                    : faces.AddToVertices(gradients, faces.valid, vertex_sums_);
     }
-    ForEachBit(lanes, [&](int lane) HWY_ATTR {
-      for (int i = 0; i < 3; ++i) {
-        const hn::CappedTag<T, 4> d;
-        T* to = vertex_sums_ + faces.Row(i, lane, 4);
-        for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
-          hn::StoreU(hn::Add(hn::LoadU(d, to + k), hn::Load(d, staged[i][lane] + k)), d, to + k);
-        }
-      }
-    });
   }
 
-  void AddInterior(const int* ids, int x, int y) {
+  DIFFOPS_INLINE CornerGradients<V> FragmentInterior(const FaceLanes<T>& faces, int x,
+                                                     int y) const {
+    const Surface<V> surface = centres_.SurfaceAt(faces.corners, x, y);
+    const int count = std::min(kCount, scene_.width - x);
+    const T* from = grad_ + Pixel(x, y) * kChannels;
+    HWY_ALIGN T padded[kCount * kChannels];
+    if (count < kCount) {
+      std::fill(std::copy_n(from, count * kChannels, padded), std::end(padded), T(0));
+      from = padded;
+    }
+    const typename V::Tag d;
+    V grad[2][3];
+    if constexpr (kSource == Source::kSlopes) {
+      const hn::RebindToSigned<decltype(d)> offsets;
+      for (int i = 0; i < 6; ++i) {
+        grad[i / 3][i % 3] =
+            hn::GatherIndex(d, from + i, hn::Mul(hn::Iota(offsets, 0), hn::Set(offsets, 6)));
+      }
+      return SlopesGradient(surface, grad[0], grad[1]);
+    } else {
+      hn::LoadInterleaved3(d, from, grad[0][0].raw, grad[0][1].raw, grad[0][2].raw);
+      CornerGradients<V> gradients = InteriorGradient(surface, grad[0]);
+      const V grad_depth = hn::LoadN(d, io_.depths + first_pixel_ + Pixel(x, y), count);
+      if (Any(!(grad_depth == V(0)))) PushDepth(surface, grad_depth, gradients);
+      return gradients;
+    }
+  }
+
+  // For lanes that hold one face, and would otherwise queue to add to the same three vertices.
+  DIFFOPS_INLINE void AddSumOfLanes(const FaceLanes<T>& faces,
+                                    const CornerGradients<V>& gradients) {
+    for (int i = 0; i < 3; ++i) {
+      for (int k = 0; k < 4; ++k) {
+        if (k == 2 && kSource != Source::kFragments) continue;
+        vertex_sums_[faces.Row(i, 0, 4) + k] += gradients.of[i][k].Sum();
+      }
+    }
+  }
+
+  void AddColorInterior(const int* ids, int x, int y) {
     const FaceLanes<T> faces(mesh_, ids);
-    const Surface<V> surface = SurfaceAt(faces, V::Load(&centres_.x[x]), V(centres_.y[y]));
+    const Surface<V> surface = centres_.SurfaceAt(faces.corners, x, y);
     const auto [b1, b2] = Weights<V>::Of(surface.beta);
     const V weights[3] = {V(1) - b1 - b2, b1, b2};
-    const T* grad = grad_ + Offset(x, y);
+    const T* grad = grad_ + Pixel(x, y) * channels();
     if (faces.uniform && kChannels) return AddInteriorOfOneFace(faces, surface, weights, grad);
 
     V shade[3];
     Shades(
         faces,
-        [&](int lane, const T* color)
-            HWY_ATTR { return DotChannels(grad + lane * channels(), color); },
+        [&](int lane, const T* color) HWY_ATTR { return DotGrad(Pixel(x + lane, y), color); },
         shade);
-    AddToVertices(faces, InteriorGradient(surface, shade), faces.valid);
+    faces.AddToVertices(InteriorGradient(surface, shade), faces.valid, vertex_sums_);
     T weight[3][kCount];
     for (int i = 0; i < 3; ++i) weights[i].Store(weight[i]);
     ForEachBit(faces.valid, [&](int lane) HWY_ATTR {
@@ -193,7 +218,6 @@ class ImageGradient {
     });
   }
 
-  // Sums across the lanes, which would otherwise queue to add to the same three vertices.
   DIFFOPS_INLINE void AddInteriorOfOneFace(const FaceLanes<T>& faces, const Surface<V>& surface,
                                            const V (&weights)[3], const T* grad) {
     const typename V::Tag d;
@@ -208,14 +232,14 @@ class ImageGradient {
         color_sums_[row + c] += (weights[i] * g[c]).Sum();
       }
     }
-    const CornerGradients<V> gradients = InteriorGradient(surface, shade);
-    for (int i = 0; i < 3; ++i) {
-      for (const int k : {0, 1, 3})
-        vertex_sums_[faces.Row(i, 0, 4) + k] += gradients.of[i][k].Sum();
-    }
+    AddSumOfLanes(faces, InteriorGradient(surface, shade));
   }
 
   DIFFOPS_INLINE void AddPair(int x, int y, int dx, int dy, int a, int b) {
+    if (kSource != Source::kColors &&
+        !io_.Counts(first_pixel_ + Pixel(x, y), first_pixel_ + Pixel(x + dx, y + dy), dy)) {
+      return;
+    }
     if (a == kNoFace) return AddBoundary(x + dx, y + dy, -dx, -dy, b, a);
     if (b == kNoFace) return AddBoundary(x, y, dx, dy, a, b);
     if (pairs_.Append(x, y, dx, dy, a, b)) DropWelded();
@@ -228,14 +252,7 @@ class ImageGradient {
   HWY_NOINLINE void DropWelded() {
     const Pairs& pairs = pairs_.Drain();
     const Side a(*this, pairs, false), b(*this, pairs, true);
-    uint32_t one = 0, two = 0;  // Lanes with at least that many vertices in common.
-    for (int n = 0; n < 9; ++n) {
-      const uint32_t equal = EqualLanes<T>(a.faces.index[n / 3], b.faces.index[n % 3]);
-      two |= one & equal;
-      one |= equal;
-    }
-    const Mask<T> welded =
-        Welded(a.ray.reach, b.ray.reach, Mask<T>::FromBits(one), Mask<T>::FromBits(two));
+    const Mask<T> welded = a.faces.WeldedTo(b.faces, a.ray.reach, b.ray.reach);
     ForEachBit(a.faces.valid & ~welded.Bits(), [&](int i) HWY_ATTR {
       AddBoundary(pairs.x[i], pairs.y[i], pairs.dx[i], pairs.dy[i], pairs.a[i], pairs.b[i]);
     });
@@ -249,8 +266,8 @@ class ImageGradient {
     int64_t at_a[kCount], at_b[kCount];
     for (int i = 0; i < kCount; ++i) {
       a_is_earlier |= uint32_t{pairs.a[i] < pairs.b[i]} << i;
-      at_a[i] = Offset(pairs.x[i], pairs.y[i]);
-      at_b[i] = Offset(pairs.x[i] + pairs.dx[i], pairs.y[i] + pairs.dy[i]);
+      at_a[i] = Pixel(pairs.x[i], pairs.y[i]);
+      at_b[i] = Pixel(pairs.x[i] + pairs.dx[i], pairs.y[i] + pairs.dy[i]);
     }
     BoundarySides<V> sides =
         Classify(a.ray, b.ray, Mask<T>::FromBits(a_is_earlier),
@@ -258,22 +275,46 @@ class ImageGradient {
     sides.a = {Select(both, sides.a.t, a.ray.reach), sides.a.owned | (!both), sides.a.shared & both,
                sides.a.intersection & both};
 
-    const auto with_mean_grad = [&](int i, const T* color) HWY_ATTR {
-      return T(0.5) * (DotChannels(grad_ + at_a[i], color) + DotChannels(grad_ + at_b[i], color));
-    };
-    V shade_a[3], shade_b[3];
-    Shades(a.faces, with_mean_grad, shade_a);
-    Shades(b.faces, with_mean_grad, shade_b);
-    T behind[kCount] = {};
-    ForEachBit(a.faces.valid & ~b.faces.valid, [&](int i) HWY_ATTR {
-      behind[i] = T(0.5) * (DotChannels(grad_ + at_a[i], background_ + at_a[i]) +
-                            DotChannels(grad_ + at_b[i], background_ + at_b[i]));
-    });
-    const V jump =
-        ShadeAtBoundary(a.surface, a.ray, sides.a, shade_a) -
-        Select(both, ShadeAtBoundary(b.surface, b.ray, sides.b, shade_b), V::Load(behind));
+    const V jump = Jump(a, b, sides, at_a, at_b);
     PushSide(a, b, sides.a, jump);
     PushSide(b, a, sides.b, -jump);
+  }
+
+  // How much the loss grows as each boundary moves one pixel from a towards b.
+  DIFFOPS_INLINE V Jump(const Side& a, const Side& b, const BoundarySides<V>& sides,
+                        const int64_t* at_a, const int64_t* at_b) const {
+    const Mask<T> both = Mask<T>::FromBits(b.faces.valid);
+    const auto with_mean_grad = [&](int i, const T* color) HWY_ATTR {
+      return T(0.5) * (DotGrad(at_a[i], color) + DotGrad(at_b[i], color));
+    };
+    const auto background = [&](int64_t pixel) { return background_ + pixel * channels(); };
+    if constexpr (kSource == Source::kColors) {
+      V shade_a[3], shade_b[3];
+      Shades(a.faces, with_mean_grad, shade_a);
+      Shades(b.faces, with_mean_grad, shade_b);
+      const V behind = Gather(a.faces.valid & ~b.faces.valid, [&](int i) HWY_ATTR {
+        return T(0.5) *
+               (DotGrad(at_a[i], background(at_a[i])) + DotGrad(at_b[i], background(at_b[i])));
+      });
+      return ShadeAtBoundary(a.surface, a.ray, sides.a, shade_a) -
+             Select(both, ShadeAtBoundary(b.surface, b.ray, sides.b, shade_b), behind);
+    } else if constexpr (kSource == Source::kShaded) {
+      return Gather(a.faces.valid, [&](int i) HWY_ATTR {
+        return with_mean_grad(i, background(at_a[i])) - with_mean_grad(i, background(at_b[i]));
+      });
+    } else {
+      const auto growth = [&](const Side& side, const Boundary<V>& boundary,
+                              const int64_t* at) HWY_ATTR {
+        V grad[3];
+        for (int k = 0; k < 3; ++k) {
+          grad[k] = Gather(side.faces.valid, [&](int i) { return grad_[3 * at[i] + k]; });
+        }
+        const V grad_depth =
+            Gather(side.faces.valid, [&](int i) { return io_.depths[first_pixel_ + at[i]]; });
+        return GrowthToBoundary(side.surface, side.ray, boundary, grad, grad_depth);
+      };
+      return growth(a, sides.a, at_a) - Select(both, growth(b, sides.b, at_b), V(0));
+    }
   }
 
   DIFFOPS_INLINE void PushSide(const Side& side, const Side& other, const Boundary<V>& boundary,
@@ -281,33 +322,47 @@ class ImageGradient {
     CornerGradients<V> gradients;
     PushBoundary(side.surface, side.ray, boundary, jump, other.surface.depth_x,
                  other.surface.depth_y, gradients);
-    AddToVertices(side.faces, gradients,
-                  (boundary.owned | boundary.shared).Bits() & side.faces.valid);
+    side.faces.AddToVertices(
+        gradients, (boundary.owned | boundary.shared).Bits() & side.faces.valid, vertex_sums_);
   }
 
   const Scene<T>& scene_;
   const Mesh<T> mesh_;
   const Centres<T>& centres_;
-  const FaceId* const face_ids_;
+  const MeshGradients<T>& io_;
+  const int64_t first_pixel_;
   const T *const grad_, *const background_;
   T *const vertex_sums_, *const color_sums_;
   Pairs pairs_, boundaries_;
 };
 
-template <class T>
-void MeshGradOfImages(const Cpu& cpu, const Scene<T>& scene, const MeshGradients<T>& io) {
+template <class T, Source kSource, int kChannels>
+void SumImages(const Cpu& cpu, const Scene<T>& scene, const MeshGradients<T>& io) {
   Arena arena(cpu.scratch);
   const PartialSums<T> sums(scene, io, arena);
   const Centres<T> centres(scene);
-  WithConstant<1, 3, 4>(scene.channels, [&](auto known) {
-    sums.Run(cpu, [&](int64_t image, int part, T* vertex_sums, T* color_sums) {
-      ImageGradient<T, known> gradient(scene, io, centres, image, vertex_sums, color_sums);
-      for (int y = part * kBandHeight; y < scene.height; y += sums.parts() * kBandHeight) {
-        gradient.AddRows(y, std::min(y + kBandHeight, scene.height));
-      }
-      gradient.Finish();
-    });
+  sums.Run(cpu, [&](int64_t image, int part, T* vertex_sums, T* color_sums) {
+    ImageGradient<T, kSource, kChannels> gradient(scene, io, centres, image, vertex_sums,
+                                                  color_sums);
+    sums.ForEachBand(part, scene.height, [&](int begin, int end) { gradient.AddRows(begin, end); });
+    gradient.Finish();
   });
+}
+
+template <class T>
+void MeshGradOfImages(const Cpu& cpu, const Scene<T>& scene, const MeshGradients<T>& io) {
+  switch (io.source) {
+    case Source::kColors:
+      return WithConstant<1, 3, 4>(scene.channels, [&](auto known) {
+        SumImages<T, Source::kColors, known>(cpu, scene, io);
+      });
+    case Source::kFragments:
+      return SumImages<T, Source::kFragments, 3>(cpu, scene, io);
+    case Source::kSlopes:
+      return SumImages<T, Source::kSlopes, 6>(cpu, scene, io);
+    case Source::kShaded:
+      return SumImages<T, Source::kShaded, 0>(cpu, scene, io);
+  }
 }
 
 }  // namespace
@@ -318,21 +373,19 @@ HWY_AFTER_NAMESPACE();
 namespace diffops {
 
 template <class T>
-int64_t MeshGradScratch(const Cpu&, const Scene<T>& scene, const MeshGradients<T>& io) {
+int64_t MeshGradScratch(const Cpu&, const Scene<T>& scene, const MeshOutputs<T>& io) {
   Arena arena(nullptr);
-  if (scene.batch > 0) PartialSums<T>(scene, io, arena);
+  PartialSums<T>(scene, io, arena);
   return arena.bytes();
 }
 
 template <class T>
 void MeshGrad(const Cpu& cpu, const Scene<T>& scene, const MeshGradients<T>& io) {
-  if (scene.batch > 0) return DIFFOPS_DISPATCH(MeshGradOfImages<T>)(cpu, scene, io);
-  std::fill_n(io.vertices, io.vertex_elements, 0);
-  std::fill_n(io.colors, io.color_elements, 0);
+  DIFFOPS_DISPATCH(MeshGradOfImages<T>)(cpu, scene, io);
 }
 
-template int64_t MeshGradScratch(const Cpu&, const Scene<float>&, const MeshGradients<float>&);
-template int64_t MeshGradScratch(const Cpu&, const Scene<double>&, const MeshGradients<double>&);
+template int64_t MeshGradScratch(const Cpu&, const Scene<float>&, const MeshOutputs<float>&);
+template int64_t MeshGradScratch(const Cpu&, const Scene<double>&, const MeshOutputs<double>&);
 template void MeshGrad(const Cpu&, const Scene<float>&, const MeshGradients<float>&);
 template void MeshGrad(const Cpu&, const Scene<double>&, const MeshGradients<double>&);
 

@@ -1,40 +1,14 @@
 // The rasteriser's ops: their schemas and shape rules, and the kernels that each one calls.
-#include "tf_ops/core/op.h"
-#include "tf_ops/rasterise/scene.h"
+#include "tf_ops/rasterise/calls.h"
 
 namespace diffops {
 namespace {
 
-// The scene is the first four inputs of every op but the background's gradient.
-enum Input { kBackground, kVertices, kColors, kFaces, kFaceIds, kGradPixels };
+constexpr int kFaceIds = kAfterScene, kGradPixels = kAfterScene + 1;
 
-void RequireLimits(const Sizes& sizes) {
-  sizes.RequireAtMost("H", kMaxImageSide, "rows");
-  sizes.RequireAtMost("W", kMaxImageSide, "columns");
-  sizes.RequireAtMost("C", kMaxChannels, "channels");
-  sizes.RequireAtMost("V", kMaxMeshSize, "vertices");
-  sizes.RequireAtMost("F", kMaxMeshSize, "faces");
-}
-
-Sizes MatchScene(const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("background", inputs[kBackground], {"H", "W", "C"});
-  sizes.MatchBroadcast("vertices", inputs[kVertices], {"V", "4"});
-  sizes.MatchBroadcast("vertex_colors", inputs[kColors], {"V", "C"});
-  sizes.MatchBroadcast("faces", inputs[kFaces], {"F", "3"});
-  RequireLimits(sizes);
-  return sizes;
-}
-
-// `face_ids` and `grad_pixels` must be whole: unlike the scene, they are never broadcast.
 void MatchImages(Sizes& sizes, const Shape& face_ids, const Shape& grad_pixels) {
-  sizes.MatchBroadcast("face_ids", face_ids, {"H", "W"});
-  sizes.MatchBroadcast("grad_pixels", grad_pixels, {"H", "W", "C"});
-  const Shape batch = sizes.Broadcast({});
-  if (batch.rank() != 1) return;
-  sizes.Bind("B", batch[0], "grad_pixels");
-  sizes.Match("face_ids", face_ids, {"B", "H", "W"});
-  sizes.Match("grad_pixels", grad_pixels, {"B", "H", "W", "C"});
+  MatchWhole(sizes,
+             {{"face_ids", face_ids, {"H", "W"}}, {"grad_pixels", grad_pixels, {"H", "W", "C"}}});
 }
 
 std::vector<Shape> RasteriseShapes(const Attributes&, const std::vector<Shape>& inputs) {
@@ -54,7 +28,7 @@ std::vector<Shape> DirtShapes(const Attributes& attributes, const std::vector<Sh
   sizes.Match("vertices", inputs[kVertices], {"B", "V", "4"});
   sizes.Match("vertex_colors", inputs[kColors], {"B", "V", "C"});
   sizes.Match("faces", inputs[kFaces], {"B", "F", "3"});
-  RequireLimits(sizes);
+  RequireSceneLimits(sizes);
   return {Shape{{sizes["B"], sizes["H"], sizes["W"], sizes["C"]}}};
 }
 
@@ -62,53 +36,6 @@ std::vector<Shape> MeshGradShapes(const Attributes&, const std::vector<Shape>& i
   Sizes sizes = MatchScene(inputs);
   MatchImages(sizes, inputs[kFaceIds], inputs[kGradPixels]);
   return {inputs[kVertices], inputs[kColors]};
-}
-
-std::vector<Shape> BackgroundGradShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("background", inputs[0], {"H", "W", "C"});
-  MatchImages(sizes, inputs[1], inputs[2]);
-  RequireLimits(sizes);
-  return {inputs[0]};
-}
-
-ImageSizes SizesOf(const Shape& pixels) {
-  return {pixels.rank() == 4 ? pixels[0] : 1, static_cast<int>(pixels[-3]),
-          static_cast<int>(pixels[-2]), static_cast<int>(pixels[-1])};
-}
-
-bool IsShared(const Shape& shape, int batched_rank) {
-  return shape.rank() < batched_rank || shape[0] == 1;
-}
-
-template <class T>
-Batched<const T> BatchedOf(const Tensor& tensor, int batched_rank, int element_size = 1) {
-  const Shape& shape = tensor.shape;
-  const bool shared = IsShared(shape, batched_rank) || shape[0] == 0;
-  return {tensor.as<const T>(), shared ? 0 : shape.elements() / shape[0] * element_size};
-}
-
-template <class T>
-Scene<T> SceneOf(const Call& call, const Tensor& pixels) {
-  const std::vector<Tensor>& in = call.inputs;
-  const bool wide = in[kFaces].dtype == DType::kInt64;
-  return {SizesOf(pixels.shape),
-          static_cast<int>(in[kVertices].shape[-2]),
-          static_cast<int>(in[kFaces].shape[-2]),
-          BatchedOf<T>(in[kBackground], 4),
-          BatchedOf<T>(in[kVertices], 3),
-          BatchedOf<T>(in[kColors], 3),
-          BatchedOf<char>(in[kFaces], 3, wide ? 8 : 4),
-          wide};
-}
-
-// Returns body(device, scene, pixels).
-template <class Body>
-auto WithScene(const Call& call, const Tensor& pixels, Body body) {
-  return WithDeviceAndFloat(call, pixels.dtype, [&](const auto& device, auto type) {
-    using T = typename decltype(type)::type;
-    return body(device, SceneOf<T>(call, pixels), pixels.as<T>());
-  });
 }
 
 int64_t RasteriseScratchBytes(const Call& call) {
@@ -119,7 +46,7 @@ int64_t RasteriseScratchBytes(const Call& call) {
 
 void RunRasterise(const Call& call) {
   WithScene(call, call.outputs[0], [&](const auto& device, const auto& scene, auto* pixels) {
-    Rasterise(device, scene, pixels, call.outputs[1].as<FaceId>());
+    Rasterise(device, scene, {call.outputs[1].as<FaceId>(), pixels});
   });
 }
 
@@ -140,48 +67,50 @@ void RunDirt(const Call& call) {
     Arena arena(device.scratch);
     FaceId* face_ids = TakeFaceIds(call, arena);
     device.scratch = static_cast<char*>(device.scratch) + arena.bytes();
-    Rasterise(device, scene, pixels, face_ids);
+    Rasterise(device, scene, {face_ids, pixels});
   });
-}
-
-template <class T>
-MeshGradients<T> GradientsOf(const Call& call, const T* grad_pixels) {
-  const Tensor &vertices = call.outputs[0], &colors = call.outputs[1];
-  return {call.inputs[kFaceIds].as<FaceId>(),
-          grad_pixels,
-          vertices.as<T>(),
-          colors.as<T>(),
-          vertices.shape.elements(),
-          colors.shape.elements()};
 }
 
 int64_t MeshGradScratchBytes(const Call& call) {
   return WithScene(call, call.inputs[kGradPixels],
-                   [&](const auto& device, const auto& scene, auto* grad) {
-                     return MeshGradScratch(device, scene, GradientsOf(call, grad));
+                   [&](const auto& device, const auto& scene, auto*) {
+                     return MeshGradScratch(
+                         device, scene, MeshOutputsOf(scene, &call.outputs[0], &call.outputs[1]));
                    });
 }
 
 void RunMeshGrad(const Call& call) {
   WithScene(call, call.inputs[kGradPixels], [&](const auto& device, const auto& scene, auto* grad) {
-    MeshGrad(device, scene, GradientsOf(call, grad));
-  });
-}
-
-void RunBackgroundGrad(const Call& call) {
-  const Tensor &grad = call.inputs[2], &output = call.outputs[0];
-  const ImageSizes sizes = SizesOf(grad.shape);
-  WithDeviceAndFloat(call, grad.dtype, [&](const auto& device, auto type) {
-    using T = typename decltype(type)::type;
-    BackgroundGrad(device, sizes, sizes.batch != 1 && IsShared(output.shape, 4),
-                   call.inputs[1].as<FaceId>(), grad.as<const T>(), output.as<T>());
+    MeshGrad(device, scene,
+             {MeshOutputsOf(scene, &call.outputs[0], &call.outputs[1]), Source::kColors, true,
+              call.inputs[kFaceIds].as<FaceId>(), grad});
   });
 }
 
 }  // namespace
 
+std::vector<Shape> BackgroundGradShapes(const Attributes&, const std::vector<Shape>& inputs) {
+  Sizes sizes;
+  sizes.MatchBroadcast("background", inputs[0], {"H", "W", "C"});
+  MatchImages(sizes, inputs[1], inputs[2]);
+  return {inputs[0]};
+}
+
+void RunBackgroundGrad(const Call& call) {
+  const Tensor &shown = call.inputs[1], &grad = call.inputs[2], &output = call.outputs[0];
+  const ImageSizes sizes = SizesOf(grad.shape);
+  const bool shared = sizes.batch != 1 && IsShared(output.shape, 4);
+  WithDeviceAndFloat(call, grad.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    const auto run = [&](const auto* data) {
+      BackgroundGrad(device, sizes, shared, data, grad.as<const T>(), output.as<T>());
+    };
+    shown.dtype == DType::kInt64 ? run(shown.as<FaceId>()) : run(shown.as<T>());
+  });
+}
+
 std::vector<Op> RasteriseOps() {
-  const std::string floats = "T: {float, double}", indices = "Tindices: {int32, int64}";
+  const std::string floats = kWideFloatAttribute, indices = kIndicesAttribute;
   return {
       {"Rasterise",
        {"background: float", "vertices: float", "vertex_colors: float", "faces: int32"},

@@ -17,18 +17,22 @@ constexpr int kBandHeight = 16;
 template <class T>
 class PartialSums {
  public:
-  // The batch must not be empty.
-  PartialSums(const Scene<T>& scene, const MeshGradients<T>& io, Arena& arena)
-      : batch_(scene.batch) {
+  PartialSums(const Scene<T>& scene, const MeshOutputs<T>& io, Arena& arena)
+      : batch_(scene.batch), io_(io) {
+    if (batch_ == 0) return;
     constexpr int64_t kEnoughTasks = 32, kSmallestTask = 4096;
     const int64_t vertices = std::max(scene.vertex_count, 1);
     const int64_t work = scene.batch * scene.pixels();
-    const bool shared = !scene.vertices.stride || !scene.colors.stride;
+    const int64_t coordinates = io.vertex_elements ? 4 : 0;
+    const int64_t channels = io.color_elements ? scene.channels : 0;
+    const bool shared =
+        (coordinates && !scene.vertices.stride) || (channels && !scene.colors.stride);
 
     // Copies must cost little beside the pixels' work, and fit the promised memory.
-    const int64_t copy_bytes = vertices * (4 + scene.channels) * sizeof(T);
+    const int64_t copy_bytes =
+        std::max<int64_t>(vertices * (coordinates + channels), 1) * sizeof(T);
     const int64_t allowed =
-        16 * scene.pixels() + (64 + 24 * (4 + scene.channels)) * int64_t{scene.face_count};
+        16 * scene.pixels() + (64 + 24 * (4 + channels)) * int64_t{scene.face_count};
     const int64_t copies = std::min(std::max<int64_t>(work / (2 * vertices), 4),
                                     std::min(batch_, kEnoughTasks) * allowed / copy_bytes + 1);
     const int64_t tasks = std::clamp<int64_t>(work / kSmallestTask, 1, kEnoughTasks);
@@ -36,16 +40,26 @@ class PartialSums {
     groups_ = CeilDiv(batch_, images_per_group_);
     parts_ = std::clamp<int64_t>(std::min(tasks, copies) / batch_, 1,
                                  std::max(CeilDiv(scene.height, kBandHeight), 1));
-    vertices_ = Output(io.vertices, int64_t{4} * scene.vertex_count, scene.vertices.stride, arena);
-    colors_ =
-        Output(io.colors, int64_t{scene.channels} * scene.vertex_count, scene.colors.stride, arena);
+    vertices_ = Output(io.vertices, coordinates * scene.vertex_count, scene.vertices.stride, arena);
+    colors_ = Output(io.colors, channels * scene.vertex_count, scene.colors.stride, arena);
   }
 
-  int parts() const { return parts_; }
+  // Calls body(first row, end row) for each band of a part.
+  template <class Body>
+  void ForEachBand(int part, int height, Body body) const {
+    for (int y = part * kBandHeight; y < height; y += parts_ * kBandHeight) {
+      body(y, std::min(y + kBandHeight, height));
+    }
+  }
 
   // Calls add(image, part, vertex_sums, color_sums) for each part of each image, then sums up.
   template <class Add>
   void Run(const Cpu& cpu, Add add) const {
+    if (batch_ == 0) {
+      std::fill_n(io_.vertices, io_.vertex_elements, T(0));
+      std::fill_n(io_.colors, io_.color_elements, T(0));
+      return;
+    }
     cpu.ParallelFor(groups_ * parts_, [&](int64_t task) {
       const int64_t group = task / parts_, first = group * images_per_group_;
       const int part = task % parts_;
@@ -89,9 +103,10 @@ class PartialSums {
             shared};
   }
 
-  int64_t batch_, images_per_group_, groups_;
-  int parts_;
-  Sums vertices_, colors_;
+  int64_t batch_, images_per_group_ = 0, groups_ = 0;
+  MeshOutputs<T> io_;
+  int parts_ = 0;
+  Sums vertices_ = {}, colors_ = {};
 };
 
 }  // namespace diffops

@@ -1,7 +1,9 @@
 // The rasteriser's inputs, and its kernels. docs/rasterise.md states the conventions.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "tf_ops/core/base.h"
 #include "tf_ops/core/device.h"
@@ -62,6 +64,12 @@ struct ImageSizes {
   DIFFOPS_INLINE int64_t pixels() const { return int64_t{height} * width; }
 };
 
+// Inclusive.
+struct alignas(8) PixelBox {
+  int16_t left, top, right, bottom;
+};
+
+// A scene without colours or without positions leaves those members empty.
 template <class T>
 struct Scene : ImageSizes {
   int vertex_count, face_count;
@@ -73,37 +81,102 @@ struct Scene : ImageSizes {
     return {vertices[image], colors[image], faces[image], wide_faces, vertex_count};
   }
 
-  // Ids that reach the backward pass are not trusted.
+  // Ids that come from another op are not trusted. A mesh without vertices shows no face.
   DIFFOPS_INLINE int Checked(FaceId id) const {
-    return static_cast<uint64_t>(id) < static_cast<uint64_t>(face_count) ? id : kNoFace;
+    return static_cast<uint64_t>(id) < static_cast<uint64_t>(vertex_count ? face_count : 0)
+               ? id
+               : kNoFace;
   }
 };
 
-// What the backward pass reads and overwrites. The outputs are broadcast as the scene's inputs are.
+// Where the forward pass writes: colours if `barycentrics` is null, and otherwise fragments.
 template <class T>
-struct MeshGradients {
-  const FaceId* face_ids;
-  const T* pixels;
+struct Drawing {
+  FaceId* face_ids;
+  T* pixels;
+  T *barycentrics, *depths;
+  // If not null, a layer of fragments. Only what follows them, by depth and then by face, is drawn.
+  Batched<const FaceId> behind_faces;
+  Batched<const T> behind_depths;
+};
+
+// The gradients that a backward pass overwrites. They are broadcast as the scene's inputs are, and
+// one that it does not compute has no elements.
+template <class T>
+struct MeshOutputs {
   T *vertices, *colors;
   int64_t vertex_elements, color_elements;
 };
 
+// What the incoming gradient is a gradient to.
+enum class Source {
+  kColors,     // The colours that Rasterise drew.
+  kFragments,  // The barycentrics and the depths.
+  kSlopes,     // The barycentrics' slopes.
+  kShaded,     // Any image shaded from the fragments. It takes the place of the background.
+};
+
+// A step leads from a pixel to its right or lower neighbour, so a call has [batch, height, width,
+// 2] of them. A boundary on one is owned if it is a silhouette or an occlusion.
+enum StepKind : uint8_t { kSmoothStep, kOwnedStep, kIntersectionStep };
+
+template <class T>
+struct MeshGradients : MeshOutputs<T> {
+  Source source;
+  bool edges;  // Whether boundaries have gradients.
+  const FaceId* face_ids;
+  const T *pixels, *depths;
+  const uint8_t* steps;  // If not null, the boundaries count only on steps that are not 0 here.
+
+  // `p` and `q` are neighbouring pixels, counted through the batch.
+  DIFFOPS_INLINE bool Counts(int64_t p, int64_t q, bool vertical) const {
+    return !steps || steps[2 * (p < q ? p : q) + vertical];
+  }
+};
+
+// The background's share of a pixel, given its face or that share itself.
+template <class T, class Shown>
+DIFFOPS_INLINE T BackgroundShare(Shown shown) {
+  return std::is_same_v<Shown, FaceId> ? T(shown < 0) : T(shown);
+}
+
 // Each is defined for float and double.
-#define DIFFOPS_DECLARE_KERNELS(Device)                                               \
-  template <class T>                                                                  \
-  int64_t RasteriseScratch(const Device&, const Scene<T>&);                           \
-  template <class T>                                                                  \
-  void Rasterise(const Device&, const Scene<T>&, T* pixels, FaceId* face_ids);        \
-  template <class T>                                                                  \
-  int64_t MeshGradScratch(const Device&, const Scene<T>&, const MeshGradients<T>&);   \
-  template <class T>                                                                  \
-  void MeshGrad(const Device&, const Scene<T>&, const MeshGradients<T>&);             \
-  /* With `shared`, sums over the batch into one image. */                            \
-  template <class T>                                                                  \
-  void BackgroundGrad(const Device&, ImageSizes, bool shared, const FaceId* face_ids, \
-                      const T* grad_pixels, T* grad_background);
+#define DIFFOPS_DECLARE_KERNELS(Device)                                                      \
+  template <class T>                                                                         \
+  int64_t RasteriseScratch(const Device&, const Scene<T>&);                                  \
+  template <class T>                                                                         \
+  void Rasterise(const Device&, const Scene<T>&, const Drawing<T>&);                         \
+  /* Of every backward pass that has MeshOutputs. */                                         \
+  template <class T>                                                                         \
+  int64_t MeshGradScratch(const Device&, const Scene<T>&, const MeshOutputs<T>&);            \
+  template <class T>                                                                         \
+  void MeshGrad(const Device&, const Scene<T>&, const MeshGradients<T>&);                    \
+  /* With `shared`, sums over the batch into one image. Shown is FaceId or T. */             \
+  template <class T, class Shown>                                                            \
+  void BackgroundGrad(const Device&, ImageSizes, bool shared, const Shown* shown,            \
+                      const T* grad_pixels, T* grad_background);                             \
+  /* Writes [batch, height, width, 2, 3]: along the columns, then along the rows. */         \
+  template <class T>                                                                         \
+  void BarycentricSlopes(const Device&, const Scene<T>&, const FaceId* face_ids, T* slopes); \
+  template <class T>                                                                         \
+  void ClassifySteps(const Device&, const Scene<T>&, const FaceId* face_ids, uint8_t* kinds);
 DIFFOPS_DECLARE_KERNELS(Cpu)
 DIFFOPS_DECLARE_KERNELS(Gpu)
 #undef DIFFOPS_DECLARE_KERNELS
+
+// Throws InvalidArgument if a face that is not padding has an index past the last vertex.
+template <class T>
+void RefuseIndicesPastTheEnd(const Scene<T>& scene) {
+  for (int64_t image = 0; image < (scene.faces.stride ? scene.batch : 1); ++image) {
+    const Mesh<T> mesh = scene.MeshOf(image);
+    for (int face = 0; face < scene.face_count; ++face) {
+      const auto [least, greatest] =
+          std::minmax({mesh.RawIndex(face, 0), mesh.RawIndex(face, 1), mesh.RawIndex(face, 2)});
+      if (least < 0 || greatest < scene.vertex_count) continue;
+      Refuse("`faces` must hold indices below the number of vertices, ", scene.vertex_count,
+             ", got ", greatest, ". Indices count from 0.");
+    }
+  }
+}
 
 }  // namespace diffops

@@ -1,4 +1,4 @@
-// Colours a warp's strip of pixels on the GPU, once their faces are known.
+// Writes the colours or the fragments of a warp's strip of pixels, once their faces are known.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
@@ -128,6 +128,47 @@ __device__ __forceinline__ void ShadeFewChannels(const Mesh<float>& mesh, const 
     __stcs(reinterpret_cast<Piece*>(strip.pixels + to),
            *reinterpret_cast<const Piece*>(staged + from));
   });
+}
+
+// The strip's pixels are the barycentrics. `depths` has `image_width` numbers a row.
+template <class T>
+__device__ __forceinline__ void WriteFragments(const Mesh<T>& mesh, const Strip<T>& strip,
+                                               const Column<T>& column, T* depths,
+                                               int image_width) {
+  __shared__ T strips[kShadeWarps][kStripHeight][3 * kWarp];
+  auto& staged = strips[threadIdx.x / kWarp];
+  const int lane = threadIdx.x % kWarp;
+  int any_face = kNoFace;
+#pragma unroll
+  for (int row = 0; row < kStripHeight; ++row) any_face = max(any_face, column.nearest[row].face);
+  Weights<T> weights[kStripHeight] = {};
+  if (any_face != kNoFace) {
+#pragma unroll
+    for (int row = 0; row < kStripHeight; ++row) {
+      const int face = column.nearest[row].face;
+      weights[row] =
+          Blend<T>::At(mesh, face == kNoFace ? any_face : face, column.X, column.Y[row]).weights;
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < kStripHeight; ++row) {
+    const T b[3] = {weights[row].b0(), weights[row].b1, weights[row].b2};
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      staged[row][3 * lane + i] = column.nearest[row].face == kNoFace ? 0 : b[i];
+    }
+  }
+  __syncwarp();
+#pragma unroll
+  for (int row = 0; row < kStripHeight; ++row) {
+    if (row >= strip.height) break;
+    if (lane < strip.width) depths[row * image_width + lane] = column.nearest[row].depth;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      const int at = i * kWarp + lane;
+      if (at < 3 * strip.width) strip.pixels[row * strip.pitch + at] = staged[row][at];
+    }
+  }
 }
 
 }  // namespace diffops::cuda

@@ -52,14 +52,7 @@ template <bool kWide, class Sum>
 __device__ __forceinline__ void AddToRow(Sum* to, const Sum (&sums)[4], int lanes,
                                          int channels_left) {
   if constexpr (kWide) {
-#if __CUDA_ARCH__ >= 900
-    if (channels_left > 0) {
-      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(sums[0]),
-                   "f"(sums[1]), "f"(sums[2]), "f"(sums[3]));
-    }
-#else  // A newer GPU may be running code built for an older one.
-    for (int i = 0; i < 4 && channels_left > 0; ++i) atomicAdd(InGlobal(to + i), sums[i]);
-#endif
+    if (channels_left > 0) AtomicSums<Sum>{to}.AddFour(0, sums);
   } else {
     using Atomic = std::conditional_t<std::is_integral_v<Sum>, unsigned long long, Sum>;
 #pragma unroll

@@ -7,8 +7,7 @@ Normals and light directions are used as given, so they should have length 1.
 import tensorflow as tf
 
 from diffops import _geometry
-from diffops.ops._arguments import TensorLike, check_visible, to_indices
-from diffops.ops.rasterise import _check_indices
+from diffops.ops._arguments import TensorLike, check_face_indices, check_visible, to_indices
 
 __all__ = [
     "diffuse_directional",
@@ -235,7 +234,7 @@ def _mesh(vertices: TensorLike, faces: TensorLike) -> tuple[tf.Tensor, tf.Tensor
         indices = tf.reshape(indices, [0, 3])
     if not indices.shape.is_compatible_with([None, 3]):
         raise ValueError(f"`faces` must have shape [F, 3], got {indices.shape}.")
-    check_visible(faces, indices, vertices.shape[-2], _check_indices)
+    check_visible(faces, indices, vertices.shape[-2], check_face_indices)
     indices = tf.ensure_shape(indices, [None, 3])
     padding = tf.reduce_any(indices < 0, -1, keepdims=True)
     return vertices, tf.where(padding, tf.zeros_like(indices), indices)

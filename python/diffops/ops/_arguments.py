@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 TensorLike = Any  # A tensor, a variable, a NumPy array or nested lists.
-FLOATS = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
+WIDE_FLOATS = (tf.float32, tf.float64)
+FLOATS = (*WIDE_FLOATS, tf.float16, tf.bfloat16)
 
 
 def _has_own_type(value: TensorLike) -> bool:
@@ -100,6 +101,27 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
     if tensor.dtype not in (tf.int32, tf.int64):
         raise _refuse_type(name, (tf.int32, tf.int64), tensor.dtype)
     return tensor
+
+
+def to_faces(faces: TensorLike, per_vertex: tf.Tensor) -> tf.Tensor:
+    """Converts `faces`, whose indices name the rows of `per_vertex`."""
+    indices = to_indices("faces", faces)
+    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
+        indices = tf.reshape(indices, [0, 3])
+    count = per_vertex.shape[-2] if per_vertex.shape.rank in (2, 3) else None
+    check_visible(faces, indices, count, check_face_indices)
+    return indices
+
+
+def check_face_indices(faces: np.ndarray, count: int) -> None:
+    if faces.shape[-1:] != (3,) or faces.size == 0 or faces.max() < count:
+        return
+    drawn = faces[(faces >= 0).all(-1)]
+    if drawn.size and drawn.max() >= count:
+        raise ValueError(
+            f"`faces` must hold indices below the number of vertices, {count}, got {drawn.max()}. "
+            "Indices count from 0."
+        )
 
 
 def to_bytes(name: str, value: TensorLike, allowed: Sequence[tf.DType]) -> tf.Tensor:

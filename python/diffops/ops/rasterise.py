@@ -1,10 +1,10 @@
 """The rasteriser and its gradients."""
 
-import numpy as np
 import tensorflow as tf
 
 from diffops._library import kernels
-from diffops.ops._arguments import TensorLike, check_visible, to_floats, to_indices
+from diffops.ops._arguments import WIDE_FLOATS, TensorLike, to_faces, to_floats
+from diffops.ops._gradients import is_wanted, refuse_gradients
 
 
 def rasterise(
@@ -29,7 +29,8 @@ def rasterise(
         vertices: `[B, V, 4]`, as `(x, y, z, w)` in clip space.
         vertex_colors: `[B, V, C]`.
         faces: `[B, F, 3]` vertex indices, from 0. A face with a negative index is padding.
-        antialias: Must be False; exact antialiasing is not implemented.
+        antialias: Whether a pixel is instead the mean over its square, from exact areas. The
+            gradient is then the true derivative of the image. See docs/antialias.md.
         name: A name for the op.
 
     Returns:
@@ -40,42 +41,20 @@ def rasterise(
         >>> rasterise(tf.zeros([64, 64, 3]), vertices, tf.eye(3), [[0, 1, 2]]).shape
         TensorShape([64, 64, 3])
     """
-    if antialias:
-        raise NotImplementedError("`antialias` must be False: antialiasing is not implemented.")
     vertices, vertex_colors, background = to_floats(
         {"vertices": vertices, "vertex_colors": vertex_colors, "background": background},
-        (tf.float32, tf.float64),
+        WIDE_FLOATS,
     )
-    indices = to_indices("faces", faces)
-    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
-        indices = tf.reshape(indices, [0, 3])
-    vertex_count = vertices.shape[-2] if vertices.shape.rank in (2, 3) else None
-    check_visible(faces, indices, vertex_count, _check_indices)
-    return kernels.diffops_rasterise(background, vertices, vertex_colors, indices, name=name).pixels
-
-
-def _check_indices(faces: np.ndarray, count: int) -> None:
-    if faces.shape[-1:] != (3,) or faces.size == 0 or faces.max() < count:
-        return
-    drawn = faces[(faces >= 0).all(-1)]
-    if drawn.size and drawn.max() >= count:
-        raise ValueError(
-            f"`faces` must hold indices below the number of vertices, {count}, got {drawn.max()}. "
-            "Indices count from 0."
-        )
+    draw = kernels.diffops_antialias if antialias else kernels.diffops_rasterise
+    return draw(background, vertices, vertex_colors, to_faces(faces, vertices), name=name).pixels
 
 
 def _gradients(op: tf.Operation, face_ids: tf.Tensor, grad: tf.Tensor) -> list[tf.Tensor | None]:
-    background, vertices, colors, faces = op.inputs
-    # An eager tape names the inputs whose gradients it will not use. A graph prunes them itself.
-    unused = getattr(op, "skip_input_indices", None) or ()
     gradients: list[tf.Tensor | None] = [None] * 4
-    if 0 not in unused:
-        gradients[0] = kernels.diffops_rasterise_background_grad(background, face_ids, grad)
-    if 1 not in unused or 2 not in unused:
-        gradients[1:3] = kernels.diffops_rasterise_mesh_grad(
-            background, vertices, colors, faces, face_ids, grad
-        )
+    if is_wanted(op, 0):
+        gradients[0] = kernels.diffops_rasterise_background_grad(op.inputs[0], face_ids, grad)
+    if is_wanted(op, 1, 2):
+        gradients[1:3] = kernels.diffops_rasterise_mesh_grad(*op.inputs, face_ids, grad)
     return gradients
 
 
@@ -90,7 +69,15 @@ def _dirt_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
     return _gradients(op, kernels.diffops_rasterise(*op.inputs).face_ids, grad)
 
 
-@tf.RegisterGradient("Diffops>RasteriseBackgroundGrad")
-@tf.RegisterGradient("Diffops>RasteriseMeshGrad")
-def _refuse_second_order(op: tf.Operation, *grads: tf.Tensor) -> None:
-    raise LookupError("diffops.rasterise has no second-order or forward-mode derivative.")
+@tf.RegisterGradient("Diffops>Antialias")
+def _antialias_gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor | None]:
+    gradients: list[tf.Tensor | None] = [None] * 4
+    if is_wanted(op, 0):
+        gradients[0] = kernels.diffops_antialias_background_grad(op.inputs[0], op.outputs[1], grad)
+    if is_wanted(op, 1, 2):
+        gradients[1:3] = kernels.diffops_antialias_grad(*op.inputs, grad)
+    return gradients
+
+
+refuse_gradients("rasterise", "RasteriseBackgroundGrad", "RasteriseMeshGrad")
+refuse_gradients("rasterise", "AntialiasBackgroundGrad", "AntialiasGrad")

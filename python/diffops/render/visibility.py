@@ -1,0 +1,143 @@
+"""The first stage: which face each pixel shows, and where on it."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from diffops._library import kernels
+from diffops.ops._arguments import WIDE_FLOATS, TensorLike, to_faces, to_floats
+from diffops.ops._gradients import refuse_gradients, with_batch_of
+
+
+class Fragments(NamedTuple):
+    """What lies at each pixel's centre. The batch axis is absent if no input had one.
+
+    Attributes:
+        face_ids: `[B, H, W]` int64 rows of `faces`, and -1 where there is no face.
+        barycentrics: `[B, H, W, 3]` perspective-correct weights of the face's corners, or zeros.
+        depth: `[B, H, W]`, as `z / w`. It is 1, the far plane, where there is no face.
+        vertices: Those of the mesh that was drawn.
+        faces: Those of the mesh that was drawn.
+        behind: The layer in front of this one, or None.
+
+    Example:
+        >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [-1, 3, 0, 1]]
+        >>> fragments(vertices, [[0, 1, 2]], 1, 2).covered.numpy().tolist()
+        [[[True], [False]]]
+    """
+
+    face_ids: tf.Tensor
+    barycentrics: tf.Tensor
+    depth: tf.Tensor
+    vertices: tf.Tensor
+    faces: tf.Tensor
+    behind: "Fragments | None" = None
+
+    @property
+    def covered(self) -> tf.Tensor:
+        """`[B, H, W, 1]` booleans, for `tf.where`: whether a pixel shows a face."""
+        return (self.face_ids >= 0)[..., None]
+
+
+def fragments(
+    vertices: TensorLike,
+    faces: TensorLike,
+    height: TensorLike,
+    width: TensorLike,
+    *,
+    behind: Fragments | None = None,
+    name: str | None = None,
+) -> Fragments:
+    """Finds the nearest face at each pixel's centre, as `diffops.rasterise` does.
+
+    The barycentrics and the depth have their exact gradients, which see no edge move. For the
+    gradient of silhouettes and occlusions, use `shade`.
+
+    Args:
+        vertices: `[B, V, 4]` in clip space, float32 or float64. A batch axis may be 1 or absent.
+        faces: `[B, F, 3]` vertex indices. A face with a negative index is padding.
+        height: Of the image, as a number or a scalar tensor.
+        width: Likewise.
+        behind: Fragments of the same size. Each pixel then shows the next face after theirs, by
+            depth and then by index, and none where they have none.
+        name: A name for the op.
+
+    Returns:
+        `Fragments`.
+
+    Example:
+        >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]
+        >>> fragments(vertices, [[0, 1, 2]], 48, 64).barycentrics.shape
+        TensorShape([48, 64, 3])
+    """
+    return find_fragments(vertices, faces, height, width, behind, name)
+
+
+def find_fragments(
+    vertices: TensorLike,
+    faces: TensorLike,
+    height: TensorLike,
+    width: TensorLike,
+    behind: Fragments | None,
+    name: str | None,
+    *,
+    edges: bool = False,
+    steps: tf.Tensor | None = None,
+) -> Fragments:
+    """With `edges`, the gradient has its part of the boundaries: all, or those in `steps`."""
+    layers = [] if behind is None else [require_fragments("behind", behind)]
+    given = {"vertices": vertices}
+    if layers:
+        given["behind.depth"] = layers[0].depth
+    vertices, *depths = to_floats(given, WIDE_FLOATS)
+    faces = to_faces(faces, vertices)
+    canvas = tf.zeros([_to_side("height", height), _to_side("width", width), 0], vertices.dtype)
+    outputs = kernels.diffops_fragments(
+        vertices,
+        faces,
+        canvas,
+        [layer.face_ids for layer in layers],
+        depths,
+        [] if steps is None else [steps],
+        edges=edges,
+        name=name,
+    )
+    face_ids, barycentrics, depth = outputs
+    return Fragments(face_ids, barycentrics, depth, vertices, faces, behind)
+
+
+def require_fragments(name: str, value: Any) -> Fragments:
+    if not isinstance(value, Fragments):
+        raise ValueError(f"`{name}` must be Fragments, got {type(value).__name__}.")
+    return value
+
+
+def _to_side(name: str, value: TensorLike) -> int | tf.Tensor:
+    if tf.is_tensor(value):
+        side = tf.convert_to_tensor(value)
+        if side.dtype.is_integer and side.shape.is_compatible_with([]):
+            known = tf.get_static_value(side)
+            return tf.cast(side, tf.int64) if known is None else _to_side(name, int(known))
+    elif isinstance(value, numbers.Integral) and 0 <= int(value) < 2**31:
+        return int(value)
+    raise ValueError(f"`{name}` must be a whole number of pixels, got {value!r}.")
+
+
+@tf.RegisterGradient("Diffops>Fragments")
+def _fragments_gradient(
+    op: tf.Operation, _: tf.Tensor, grad_barycentrics: tf.Tensor, grad_depth: tf.Tensor
+) -> list[tf.Tensor | None]:
+    face_ids, barycentrics, depth = op.outputs
+    gradient = kernels.diffops_fragments_grad(
+        *op.inputs[:2],
+        face_ids,
+        tf.zeros_like(barycentrics) if grad_barycentrics is None else grad_barycentrics,
+        tf.zeros_like(depth) if grad_depth is None else grad_depth,
+        [with_batch_of(barycentrics, x, 3) for x in op.inputs[3 + 2 * op.get_attr("layers") :]],
+        edges=op.get_attr("edges"),
+    )
+    return [gradient] + [None] * (len(op.inputs) - 1)
+
+
+refuse_gradients("render.fragments", "FragmentsGrad")

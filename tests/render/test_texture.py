@@ -1,0 +1,188 @@
+"""Texture lookups."""
+
+import hypothesis
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import strategies as st
+
+from diffops import render
+from tests import scenes
+from tests.reference import texture as reference
+from tests.support import assert_all_close, assert_close, refused
+
+filters = pytest.mark.parametrize("filter", ["nearest", "linear", "mipmap"])
+wraps = pytest.mark.parametrize("wrap", ["repeat", "clamp"])
+
+
+def look_up(image, uv, derivatives, **options):
+    # The sum gives the derivatives a gradient under every filter.
+    unused = 0 * tf.reduce_sum(tf.zeros_like(derivatives) * derivatives)
+    return render.texture(image, uv, uv_derivatives=derivatives, **options) + unused
+
+
+def lookups(rng, size, points, channels=3, dtype=np.float64):
+    """An image, points around it, and derivatives that reach every level."""
+    steps = rng.standard_normal((*points, 2, 2)) * 2 ** rng.uniform(-8, 1, (*points, 1, 1))
+    arrays = rng.random((*size, channels)), rng.uniform(-1.5, 2.5, (*points, 2)), steps
+    return [x.astype(dtype) for x in arrays]
+
+
+@filters
+@wraps
+@pytest.mark.parametrize("size", [(64, 32), (45, 27)])
+def test_a_floor_in_perspective_matches_opengl(run, rng, opengl, size, filter, wrap):
+    image = rng.random((*size, 3), np.float32)
+    floor = np.array([[-3, -1, -1], [3, -1, -1], [9, 2, -30], [-9, 2, -30]])
+    vertices = render.project(floor, render.perspective(1.0, 1.2, 0.5, 50)).numpy()
+    uv = np.float32([[-0.3, -0.2], [1.4, -0.1], [4.1, 7.3], [-2.2, 6.9]])
+
+    def draw(image, vertices, uv):
+        found = render.fragments(vertices, scenes.QUAD, 200, 240)
+        at, slopes = render.interpolate(uv, scenes.QUAD, found, derivatives=True)
+        colors = render.texture(image, at, uv_derivatives=slopes, filter=filter, wrap=wrap)
+        return tf.where(found.covered, colors, 0)
+
+    # OpenGL leaves open how odd sizes are halved.
+    levels = reference.pyramid(image) if size[0] % 2 else [image]
+    expected = opengl.texture(levels, vertices, uv, scenes.QUAD, 200, 240, filter, wrap)
+    error = np.abs(run(draw, image, vertices, uv) - expected).max(-1)
+    assert (expected > 0).mean() > 0.4
+    if filter == "mipmap":  # OpenGL takes differences over 2 by 2 pixels, and rounds the level.
+        assert error.mean() < 3e-3 and (error > 0.03).mean() < 0.002
+    else:
+        assert (error > 1e-2).mean() < 0.002
+
+
+@filters
+@wraps
+@hypothesis.settings(max_examples=10)
+@hypothesis.given(
+    seed=st.integers(0, 1000),
+    size=st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    points=st.tuples(st.integers(1, 9), st.integers(1, 40)),
+    channels=st.sampled_from([1, 2, 3, 4, 5, 33, 150]),
+)
+def test_any_size_matches_the_model(eager, filter, wrap, seed, size, points, channels):
+    rng, options = np.random.default_rng(seed), {"filter": filter, "wrap": wrap}
+    narrow = lookups(rng, size, points, channels, np.float32)
+    wide, grad = list(map(np.float64, narrow)), rng.standard_normal((*points, channels))
+    results = eager.with_gradients(look_up, *wide, grad=grad, **options)
+    assert_close(results[0], reference.texture(*wide, **options), 1e-12)
+    # A lookup is linear in the image.
+    other = rng.standard_normal(wide[0].shape)
+    change = (reference.texture(other, *wide[1:], **options) * grad).sum()
+    assert (results[1] * other).sum() == pytest.approx(change, abs=1e-9)
+    assert_all_close(eager.with_gradients(look_up, *narrow, grad=grad, **options), results, 1e-4)
+
+
+@wraps
+@pytest.mark.parametrize("channels", [1, 6])
+def test_gradients_match_finite_differences(run, rng, wrap, channels):
+    image, uv, derivatives = lookups(rng, (5, 4), (1, 5), channels)
+    uv, derivatives = uv / 2 + 0.25, rng.uniform(-0.6, 0.6, derivatives.shape)
+    run.check_gradients(lambda *x: render.texture(*x, wrap=wrap), image, uv)
+    run.check_gradients(lambda *x: look_up(*x, filter="mipmap", wrap=wrap), image, uv, derivatives)
+
+
+def test_the_origin_is_the_bottom_left(eager):
+    image = np.arange(6.0).reshape(2, 3, 1)
+    corners = np.array([[0, 0], [0.999, 0], [0, 0.999], [1, 1]])
+    assert eager(render.texture, image, corners, filter="nearest").ravel().tolist() == [3, 5, 0, 3]
+    assert eager(render.texture, image, corners, wrap="clamp").ravel().tolist() == [3, 5, 0, 2]
+
+
+def test_the_top_level_is_the_mean_at_any_size(eager, rng):
+    image, uv, derivatives = lookups(rng, (301, 77), (1, 4))
+    actual = eager(look_up, image, uv, 0 * derivatives + 9, filter="mipmap")
+    assert_close(actual, np.tile(image.mean((0, 1)), (1, 4, 1)), 1e-12)
+
+
+@pytest.mark.parametrize("batched", range(3))
+def test_batch_axes_broadcast(run, rng, batched):
+    singles = [lookups(rng, (6, 7), (3, 4)) for _ in range(3)]
+    singles = [[x[i] if i == batched else singles[0][i] for i in range(3)] for x in singles]
+    grad = rng.standard_normal((3, 3, 4, 3))
+    each = [
+        run.with_gradients(look_up, *x, grad=g, filter="mipmap")
+        for x, g in zip(singles, grad, strict=True)
+    ]
+    stacked = list(map(np.stack, zip(*each, strict=True)))
+    expected = [x if i in (0, 1 + batched) else x.sum(0) for i, x in enumerate(stacked)]
+    arrays = [
+        np.stack([x[i] for x in singles]) if i == batched else singles[0][i] for i in range(3)
+    ]
+    assert_all_close(
+        run.with_gradients(look_up, *arrays, grad=grad, filter="mipmap"), expected, 1e-12
+    )
+
+
+@filters
+@wraps
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bad_points_read_zeros_and_huge_ones_an_edge(eager, rng, filter, wrap, dtype):
+    image, huge = rng.random((4, 4, 2)).astype(dtype) + 1, np.finfo(dtype).max
+    uv = np.array([[np.nan, 0], [0.5, np.inf], [-np.inf, 1], [huge, -huge], [-1e-30, 1e20]], dtype)
+
+    def draw(image, uv):
+        derivatives = np.zeros((5, 2, 2), dtype)
+        return render.texture(image, uv, uv_derivatives=derivatives, filter=filter, wrap=wrap)
+
+    colors, to_image, to_uv = eager.with_gradients(draw, image, uv, grad=np.ones((5, 2)))
+    assert not colors[:3].any() and not to_uv[:3].any()
+    assert (colors[3:] >= 1).all() and np.isfinite(to_uv).all()
+    assert to_image.sum() == pytest.approx(4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nan_derivatives_read_the_base_and_infinite_ones_the_top(eager, rng, dtype):
+    image, uv, derivatives = lookups(rng, (8, 8), (1, 3), dtype=dtype)
+    derivatives[0] = np.array([np.nan, np.inf, np.finfo(dtype).max])[:, None, None]
+
+    def draw(image, uv, derivatives):
+        return render.texture(image, uv, uv_derivatives=derivatives, filter="mipmap")
+
+    colors, *gradients = eager.with_gradients(draw, image, uv, derivatives, grad=np.ones((1, 3, 3)))
+    expected = [reference.texture(image, uv)[0, 0], *[image.mean((0, 1))] * 2]
+    assert_close(colors[0], np.array(expected), 1e-5)
+    assert all(np.isfinite(x).all() for x in gradients) and not gradients[2].any()
+
+
+@pytest.mark.parametrize(
+    ("image", "uv"), [((4, 4, 3), (0, 5)), ((4, 4, 3), (0, 2, 5)), ((0, 4, 4, 3), (2, 5))]
+)
+def test_no_points_give_zero_gradients(run, image, uv):
+    arrays = np.ones(image), np.ones((*uv, 2)), np.ones((*uv, 2, 2))
+    shape = (*image[:-3], *uv, 3)
+    actual = run.with_gradients(look_up, *arrays, grad=np.ones(shape), filter="mipmap")
+    assert_all_close(actual, [np.zeros(shape), *(0 * x for x in arrays)], 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_determinism_repeats_bit_for_bit(run, rng, determinism, dtype):
+    arrays = lookups(rng, (21, 30), (2, 90, 100), dtype=dtype)
+    grad, other = rng.standard_normal((2, 90, 100, 3)), rng.standard_normal(arrays[0].shape)
+    first, second = (
+        run.with_gradients(look_up, *arrays, grad=grad, filter="mipmap") for _ in range(2)
+    )
+    assert all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))
+    change = (reference.texture(other, *arrays[1:], filter="mipmap") * grad).sum()
+    assert (first[1] * other).sum() == pytest.approx(change, abs=2e-3)
+
+
+def test_bad_arguments_are_refused(device):
+    image, uv = np.ones((4, 4, 3)), np.ones((2, 2, 2))
+    with refused(r"`image` must have a texel, got shape \[0, 4, 3\]"):
+        render.texture(image[:0], uv)
+    with refused("`image` may have at most 65536 columns, got 70000"):
+        render.texture(np.ones((1, 70_000, 1)), uv)
+    with refused(r"`uv` must have shape .* got \[2, 2, 3\]"):
+        render.texture(image, np.ones((2, 2, 3)))
+    with refused("`uv_derivatives` must be given for filter='mipmap'"):
+        render.texture(image, uv, filter="mipmap")
+    with refused(r"`uv_derivatives` must have shape .* got \[2, 2, 4\]"):
+        render.texture(image, uv, uv_derivatives=np.ones((2, 2, 4)), filter="mipmap")
+    with refused("`filter` must be 'nearest' or 'linear' or 'mipmap', got 'cubic'"):
+        render.texture(image, uv, filter="cubic")
+    with refused("`wrap` must be 'repeat' or 'clamp', got 'mirror'"):
+        render.texture(image, uv, wrap="mirror")

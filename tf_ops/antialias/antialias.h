@@ -1,0 +1,48 @@
+// Rasterising with exact areas. docs/antialias.md has the definition and the method.
+#pragma once
+
+#include "tf_ops/rasterise/scene.h"
+
+namespace diffops {
+
+// A pixel that needs more than any of these is estimated from kSampleSide^2 points.
+constexpr int kMaxPixelFaces = 1024;
+constexpr int kMaxCorners = 16;                         // Of one piece of a face.
+constexpr int kMaxPieces = 32, kMaxPieceCorners = 128;  // Waiting to be cut.
+constexpr int kMaxSteps = 32768;                        // For one face.
+constexpr int kSampleSide = 8, kSamples = kSampleSide * kSampleSide;
+
+// In pixels: a point this close to a line lies on it.
+template <class T>
+constexpr T kOnLine = sizeof(T) == 4 ? 1e-5 : 1e-9;
+// Depths this close tie.
+template <class T>
+constexpr T kSameDepth = sizeof(T) == 4 ? 0x1p-22 : 1e-13;
+// A smaller share of the background is none.
+template <class T>
+constexpr T kLeastShare = sizeof(T) == 4 ? 1e-5 : 1e-12;
+// The backward pass moves each pixel by this much, so that an edge on its border falls inside one.
+template <class T>
+constexpr T kBackwardShift = 4 * kOnLine<T>;
+
+// Where a face may be seen.
+struct alignas(16) Extent {
+  PixelBox box;  // Empty if it is seen nowhere.
+  float near;    // No more than its least depth.
+  int face;
+};
+
+// `uncovered` is [batch, height, width]: the background's share of each pixel.
+#define DIFFOPS_DECLARE_KERNELS(Device)                                            \
+  /* The forward pass has no MeshOutputs. */                                       \
+  template <class T>                                                               \
+  int64_t AntialiasScratch(const Device&, const Scene<T>&, const MeshOutputs<T>*); \
+  template <class T>                                                               \
+  void Antialias(const Device&, const Scene<T>&, T* pixels, T* uncovered);         \
+  template <class T>                                                               \
+  void AntialiasGrad(const Device&, const Scene<T>&, const T* grad, const MeshOutputs<T>&);
+DIFFOPS_DECLARE_KERNELS(Cpu)
+DIFFOPS_DECLARE_KERNELS(Gpu)
+#undef DIFFOPS_DECLARE_KERNELS
+
+}  // namespace diffops

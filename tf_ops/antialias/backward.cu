@@ -1,0 +1,144 @@
+// Turns the faces' shares into gradients on the GPU.
+#include "tf_ops/antialias/passes.cuh"
+#include "tf_ops/rasterise/face_sums.cuh"
+
+namespace diffops {
+namespace cuda {
+namespace {
+
+template <class T, class Sums>
+struct Pusher {
+  static constexpr bool kIsBackward = true;
+  static constexpr int kPlainBlocks = 5, kCutThreads = 512;
+  const T* grad;
+  MeshSums<Sums> sums;
+
+  __device__ __forceinline__ const T* GradOf(const Scene<T>& scene, const Pixel<T>& pixel) const {
+    return grad + (pixel.image * scene.pixels() + pixel.in_image) * scene.channels;
+  }
+
+  __device__ __forceinline__ T BackgroundShade(const Scene<T>& scene, const Pixel<T>& pixel,
+                                               bool closed) const {
+    const T* background = scene.background[pixel.image] + int64_t{pixel.in_image} * scene.channels;
+    const T* g = GradOf(scene, pixel);
+    T shade = 0;
+    for (int c = 0; c < scene.channels; ++c) shade = MulAdd(g[c], background[c], shade);
+    return UsableBackgroundShade(shade, closed);
+  }
+
+  __device__ __forceinline__ void Shades(const Scene<T>& scene, const Pixel<T>& pixel,
+                                         const int (&index)[3], T (&shade)[3]) const {
+    const T* g = GradOf(scene, pixel);
+    shade[0] = shade[1] = shade[2] = 0;
+    for (int c = 0; c < scene.channels; ++c) {
+#pragma unroll
+      for (int i = 0; i < 3; ++i) {
+        shade[i] =
+            MulAdd(g[c], pixel.mesh.colors[int64_t{index[i]} * scene.channels + c], shade[i]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel, bool,
+                                           const Entry<T>* entries, int count, bool closed) const {
+    __shared__ Table<T, true, 4> tables[kWarps];
+    auto& table = tables[threadIdx.x / kWarp];
+    const T behind = count > 1 || (count && !closed) ? BackgroundShade(scene, pixel, closed) : 0;
+    for (int i = 0; __any_sync(kAllLanes, i < count); ++i) {
+      const int face = i < count ? entries[i].face : kNoFace;
+      int index[3] = {};
+      T weights[3] = {};
+      CornerGradients<T> corners;
+      if (face != kNoFace) {
+        pixel.mesh.Indices(face, index);
+        const Planes<T> planes =
+            FaceOnSquare<T, T>(LoadCorners(pixel.mesh, index), pixel.square).planes;
+        T shade[3];
+        Shades(scene, pixel, index, shade);
+        if (const ClippedSquare<T, T> clipped(planes); clipped.share.area > 0) {
+          ShareGradient<T> gradient(planes, pixel.square, clipped.share, shade, behind);
+          gradient.PushEdges(planes, clipped);
+          corners = gradient.corners;
+          weights[0] = clipped.share.area * gradient.weights.b0();
+          weights[1] = clipped.share.area * gradient.weights.b1;
+          weights[2] = clipped.share.area * gradient.weights.b2;
+        }
+      }
+      const int column = table.TakeColumn(face, index);
+      table.SetPositions(column, corners);
+      table.Flush(column, weights, face != kNoFace ? GradOf(scene, pixel) : nullptr, scene.channels,
+                  sums, pixel.image);
+    }
+  }
+
+  // Threads add on their own. Which pixels share a warp here differs from run to run, so a sum over
+  // the warp would too.
+  template <int kTier>
+  __device__ __forceinline__ void AddCut(const Scene<T>& scene, const DeskFaces<T, kTier>& faces,
+                                         bool, bool closed, Cutter<T>& cutter) const {
+    const auto& desk = faces.desk;
+    const Pixel<T>& pixel = faces.pixel;
+    const Sums vertices = sums.vertices.From(pixel.image * sums.vertex_stride);
+    const Sums colors = sums.colors.From(pixel.image * sums.color_stride);
+    const auto add = [&](int slot, const CornerGradients<T>& gradients) {
+      int index[3];
+      pixel.mesh.Indices(faces.Id(slot), index);
+#pragma unroll
+      for (int i = 0; i < 3; ++i) vertices.AddFour(int64_t{4} * index[i], gradients.of[i]);
+    };
+    for (int i = desk.lane(); i < faces.count; i += desk.kLanes) {
+      const Share<T> share = desk.shares[i];
+      if (!(share.area > 0)) continue;
+      int index[3];
+      pixel.mesh.Indices(faces.Id(i), index);
+      T shade[3];
+      Shades(scene, pixel, index, shade);
+      const Planes<T>& planes = faces.PlanesOf(i);
+      ShareGradient<T> gradient(planes, pixel.square, share, shade,
+                                BackgroundShade(scene, pixel, closed));
+      const T weights[3] = {gradient.weights.b0(), gradient.weights.b1, gradient.weights.b2};
+      for (int c = 0; c < scene.channels; ++c) {
+        const T g = share.area * GradOf(scene, pixel)[c];
+#pragma unroll
+        for (int k = 0; k < 3; ++k)
+          colors.Add(int64_t{index[k]} * scene.channels + c, weights[k] * g);
+      }
+      if (desk.outcomes[i] != cutter.kTooComplex) {
+        cutter.PushSides(faces, i, planes, pixel.square, desk.outcomes[i], gradient, add);
+      }
+      add(i, gradient.corners);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace cuda
+
+template <class T>
+int64_t AntialiasScratch(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>* io) {
+  Arena arena(nullptr);
+  cuda::Work<T>(scene, arena);
+  if (io) cuda::Totals(gpu, *io, arena);
+  return arena.bytes();
+}
+
+template <class T>
+void AntialiasGrad(const Gpu& gpu, const Scene<T>& scene, const T* grad, const MeshOutputs<T>& io) {
+  using namespace cuda;
+  Arena arena(gpu.scratch);
+  const Work<T> work(scene, arena);
+  // Most pixels add to a vertex a few times, and the few that surround it thousands of times.
+  const int64_t max_terms = 64 * scene.pixels() + (1 << 22);
+  SumToMesh(gpu, scene, io, Totals(gpu, io, arena), max_terms, [&](auto sums) {
+    RunPasses(gpu, scene, work, Pusher<T, decltype(sums.colors)>{grad, sums});
+  });
+}
+
+template int64_t AntialiasScratch(const Gpu&, const Scene<float>&, const MeshOutputs<float>*);
+template int64_t AntialiasScratch(const Gpu&, const Scene<double>&, const MeshOutputs<double>*);
+template void AntialiasGrad(const Gpu&, const Scene<float>&, const float*,
+                            const MeshOutputs<float>&);
+template void AntialiasGrad(const Gpu&, const Scene<double>&, const double*,
+                            const MeshOutputs<double>&);
+
+}  // namespace diffops

@@ -1,0 +1,333 @@
+// Finds what is seen of a face in a pixel by cutting away what the others hide. Included after
+// share_formulas.h.
+//
+// `Faces` is the pixel's list: `count`, and Id(i), PlanesOf(i) and BoxOf(i).
+
+// A face has five bounds: beta 0 to 2, the near plane and the far plane. The sixth kind of line is
+// where it meets the face being cut.
+constexpr int kNearLine = 3, kFarLine = 4, kMeetingLine = 5;
+
+// Names the line that made a side. It is negative if the piece lies on the line's negative side,
+// and 0 for the square's own sides.
+using Label = int16_t;
+
+DIFFOPS_INLINE Label LabelOf(int slot, int kind) { return 8 * slot + kind + 1; }
+
+// Positive where the face is, or for kMeetingLine where it is nearer than `other_depth`.
+template <class T>
+DIFFOPS_INLINE Line<T> LineOf(const Planes<T>& planes, int kind, const Line<T>& other_depth) {
+  if (kind < kNearLine) return planes.line[kind];
+  const Line<T> depth = planes.depth();
+  if (kind == kNearLine) return {depth.x, depth.y, 1 + depth.c};
+  if (kind == kFarLine) return {-depth.x, -depth.y, 1 - depth.c};
+  return {other_depth.x - depth.x, other_depth.y - depth.y, other_depth.c - depth.c};
+}
+
+// One bit for each of the near and far planes, if it may cut the face on the square.
+template <class T>
+DIFFOPS_INLINE unsigned DepthBoundsOf(const Planes<T>& planes) {
+  const T spread = T(0.5) * planes.depth().Steepness(), middle = planes.depth().c;
+  return (middle - spread < -1) << kNearLine | (middle + spread >= 1) << kFarLine;
+}
+
+// The least and greatest values of a line on a polygon, and the size below which they count as 0.
+template <class T>
+struct Span {
+  T least = INFINITY, greatest = -INFINITY, zero;
+
+  DIFFOPS_INLINE explicit Span(const Line<T>& line, T slack = 0)
+      : zero(MulAdd(kOnLine<T>, line.Steepness(), slack)) {}
+  DIFFOPS_INLINE void Add(T value) { least = Min(least, value), greatest = Max(greatest, value); }
+  DIFFOPS_INLINE bool Inside() const { return greatest > zero; }
+  DIFFOPS_INLINE bool Outside() const { return least < -zero; }
+};
+
+// Around a polygon in x, y and depth.
+struct alignas(8) Box {
+  float low[3], high[3];
+
+  DIFFOPS_INLINE bool MayHide(const Box& piece) const {
+    return (low[2] < piece.high[2]) & (low[0] < piece.high[0]) & (high[0] > piece.low[0]) &
+           (low[1] < piece.high[1]) & (high[1] > piece.low[1]);
+  }
+};
+
+// Convex. label[i] belongs to the side that leaves corner i.
+template <class T>
+struct Polygon {
+  T x[kMaxCorners], y[kMaxCorners];
+  Label label[kMaxCorners];
+  int size;
+
+  DIFFOPS_INLINE Span<T> SpanOf(const Line<T>& line, T slack = 0) const {
+    Span<T> span(line, slack);
+    for (int i = 0; i < size; ++i) span.Add(line.At(x[i], y[i]));
+    return span;
+  }
+
+  DIFFOPS_INLINE Box BoxAround(const Line<T>& depth) const {
+    constexpr float kSlack = 1e-6f;  // Covers the rounding to float, and depths that tie.
+    Box box = {{9, 9, 9}, {-9, -9, -9}};
+    for (int i = 0; i < size; ++i) {
+      const float point[3] = {float(x[i]), float(y[i]), float(depth.At(x[i], y[i]))};
+      DIFFOPS_UNROLL
+      for (int k = 0; k < 3; ++k) {
+        box.low[k] = Min(box.low[k], point[k]), box.high[k] = Max(box.high[k], point[k]);
+      }
+    }
+    DIFFOPS_UNROLL
+    for (int k = sizeof(T) == 4 ? 2 : 0; k < 3; ++k) box.high[k] += kSlack;
+    return box;
+  }
+
+  // Calls body(segment, label) for each side.
+  template <class Body>
+  DIFFOPS_INLINE void ForEachSide(Body body) const {
+    for (int i = size - 1, next = 0; next < size; i = next++) {
+      body(Segment<T>{x[i], y[i], x[next], y[next]}, label[i]);
+    }
+  }
+
+  // Writes the part where the line is positive to `inside`, and calls outside(x, y, label) with
+  // the corners of the rest. Returns false if the former has too many corners.
+  template <class Outside>
+  DIFFOPS_INLINE bool Split(const Line<T>& line, Label made, Polygon& inside,
+                            Outside outside) const {
+    int count = 0;
+    const auto keep = [&](T at_x, T at_y, Label side) {
+      const int at = count++ % kMaxCorners;
+      inside.x[at] = at_x, inside.y[at] = at_y, inside.label[at] = side;
+    };
+    const int corners = size;
+    T x0 = x[corners - 1], y0 = y[corners - 1], from = line.At(x0, y0);
+    Label side = label[corners - 1];
+    for (int i = 0; i < corners; ++i) {
+      const T x1 = x[i], y1 = y[i], to = line.At(x1, y1);
+      if ((from > 0) != (to > 0)) {
+        const T t = from * Reciprocal(from - to);
+        const T at_x = MulAdd(t, x1 - x0, x0), at_y = MulAdd(t, y1 - y0, y0);
+        keep(at_x, at_y, from > 0 ? made : side);
+        outside(at_x, at_y, from > 0 ? side : Label(-made));
+      }
+      x0 = x1, y0 = y1, from = to, side = label[i];
+      to > 0 ? keep(x1, y1, side) : outside(x1, y1, side);
+    }
+    inside.size = Min(count, int{kMaxCorners});
+    return count <= kMaxCorners;
+  }
+};
+
+// A thread's room for cutting. It is kept apart from Cutter, whose members then stay in registers.
+template <class T>
+struct CuttingRoom {
+  Polygon<T> polygons[3];
+  // The offcuts that wait: their corners, and for each its size and the next face to test.
+  T x[kMaxPieceCorners], y[kMaxPieceCorners];
+  Label label[kMaxPieceCorners];
+  int16_t next[kMaxPieces];
+  uint8_t size[kMaxPieces];
+};
+
+template <class T>
+class Cutter {
+ public:
+  DIFFOPS_INLINE explicit Cutter(CuttingRoom<T>& room) : room_(room) {}
+
+  DIFFOPS_INLINE const Polygon<T>& piece() const { return room_.polygons[piece_]; }
+
+  // Makes the piece all of a face that lies on the square.
+  DIFFOPS_INLINE void Start(const Planes<T>& planes, int slot) {
+    piece_ = 0;
+    Polygon<T>& square = room_.polygons[0];
+    square.size = 4;
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      square.x[i] = i == 1 || i == 2 ? 0.5 : -0.5, square.y[i] = i >= 2 ? 0.5 : -0.5;
+      square.label[i] = 0;
+    }
+    for (unsigned kinds = 7 | DepthBoundsOf(planes); kinds; kinds &= kinds - 1) {
+      const int kind = LowestBit(kinds);
+      const Line<T> line = LineOf(planes, kind, planes.depth());
+      const Span<T> span = piece().SpanOf(line);
+      if (!span.Inside()) {
+        room_.polygons[piece_].size = 0;
+        return;
+      }
+      if (!span.Outside()) continue;
+      piece().Split(line, LabelOf(slot, kind), room_.polygons[piece_ ^ 1], [](T, T, Label) {});
+      piece_ ^= 1;
+    }
+  }
+
+  // In place of Start, given the piece that it made earlier.
+  DIFFOPS_INLINE void Resume(const Polygon<T>& start) { room_.polygons[piece_] = start; }
+
+  enum Outcome : uint8_t { kWhole, kCut, kTooComplex };
+
+  // Follows Start, and calls visit(polygon) for each part of that face that is seen.
+  template <class Faces, class Visit>
+  DIFFOPS_INLINE Outcome ForEachSeenPart(const Faces& faces, int slot, const Line<T> depth,
+                                         Visit visit) {
+    if (piece().size == 0) return kWhole;
+    constexpr int kStepsOfAPiece = 16;
+    Outcome outcome = kWhole;
+    pieces_ = corners_ = 0, fits_ = true;
+    Box box = faces.BoxOf(slot);
+    for (int other = 0, steps = 0; fits_ && steps < kMaxSteps; ++steps) {
+      while (other < faces.count && !(faces.BoxOf(other).MayHide(box) & (other != slot))) ++other;
+      if (other == faces.count) {
+        visit(piece());
+      } else if (CutAway(faces.PlanesOf(other), other, depth, faces.Id(other) < faces.Id(slot))) {
+        outcome = kCut;
+      } else {
+        ++other;
+        continue;
+      }
+      if (!fits_) break;
+      if (pieces_ == 0) return outcome;
+      other = Pop();
+      box = piece().BoxAround(depth);
+      steps += kStepsOfAPiece;
+    }
+    return kTooComplex;
+  }
+
+  // Follows Start.
+  template <class Faces>
+  DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth,
+                                 Share<T>& share) {
+    Fan<T> fan = {0, 0};
+    const Outcome outcome = ForEachSeenPart(faces, slot, depth, [&](const Polygon<T>& part) {
+      if (fan.twice_area == 0) fan = {part.x[0], part.y[0]};
+      part.ForEachSide([&](const Segment<T>& side, Label) { fan.Add(side); });
+    });
+    share = fan.Total();
+    return outcome;
+  }
+
+  // Adds the motion of every side of what is seen of a face, given how Measure came out. Calls
+  // add(slot, gradients) for a side that moves with another face.
+  template <class Faces, class Add>
+  DIFFOPS_INLINE void PushSides(const Faces& faces, int slot, const Planes<T>& planes,
+                                const Square<T>& square, Outcome outcome, ShareGradient<T>& own,
+                                Add add) {
+    const Line<T> depth = planes.depth();
+    const auto push_side = [&](const Segment<T>& side, Label label) {
+      if (label == 0) return;
+      const int maker = (Abs(int{label}) - 1) / 8, kind = (Abs(int{label}) - 1) % 8;
+      const Planes<T>& theirs = faces.PlanesOf(maker);
+      const Line<T> line = LineOf(theirs, kind, depth);
+      const Surface<T> surface = theirs.OnSquare(square);
+      CornerGradients<T> moved;
+      own.AlongSide(side, line, [&](T x, T y, T gain) {
+        const T u = label < 0 ? -gain : gain;
+        const T to_depth = kind < kNearLine ? 0 : kind == kNearLine ? u : -u;
+        const T to_x = kind < kNearLine ? u * line.x : to_depth * surface.depth_x;
+        const T to_y = kind < kNearLine ? u * line.y : to_depth * surface.depth_y;
+        moved.Push(surface, x, y, -to_x, -to_y, to_depth);
+        if (kind == kMeetingLine)
+          own.corners.Push(own.surface, x, y, -u * depth.x, -u * depth.y, u);
+      });
+      if (maker != slot) return add(maker, moved);
+      DIFFOPS_UNROLL
+      for (int n = 0; n < 12; ++n) own.corners.of[n / 4][n % 4] += moved.of[n / 4][n % 4];
+    };
+    Start(planes, slot);
+    Faces others = faces;
+    if (outcome == kWhole) others.count = 0;
+    ForEachSeenPart(others, slot, depth,
+                    [&](const Polygon<T>& part) { part.ForEachSide(push_side); });
+  }
+
+ private:
+  DIFFOPS_INLINE static int LowestBit(unsigned bits) {
+#ifdef __CUDA_ARCH__
+    return __ffs(bits) - 1;
+#else
+    return __builtin_ctz(bits);
+#endif
+  }
+
+  // Returns whether the other face hides some of the piece. If so, the rest now waits as offcuts.
+  DIFFOPS_INLINE bool CutAway(const Planes<T>& other, int slot, const Line<T>& depth,
+                              bool wins_ties) {
+    // Most faces are ruled out by one look at the corners.
+    const Line<T> lines[4] = {other.line[0], other.line[1], other.line[2],
+                              LineOf(other, kMeetingLine, depth)};
+    Span<T> spans[4] = {Span<T>(lines[0]), Span<T>(lines[1]), Span<T>(lines[2]),
+                        Span<T>(lines[3], kSameDepth<T>)};
+    for (int i = 0, size = piece().size; i < size; ++i) {
+      const T x = piece().x[i], y = piece().y[i];
+      DIFFOPS_UNROLL
+      for (int k = 0; k < 4; ++k) spans[k].Add(lines[k].At(x, y));
+    }
+    const bool may_be_nearer =
+        spans[3].Inside() | (wins_ties & (spans[3].greatest >= -spans[3].zero));
+    if (!(spans[0].Inside() & spans[1].Inside() & spans[2].Inside() & may_be_nearer)) return false;
+
+    unsigned kinds = DepthBoundsOf(other) | (spans[3].least <= spans[3].zero) << kMeetingLine;
+    DIFFOPS_UNROLL
+    for (int k = 0; k < 3; ++k) kinds |= spans[k].Outside() << k;
+    const int pieces = pieces_, corners = corners_;
+    for (int rest = piece_; kinds; kinds &= kinds - 1) {
+      const int kind = LowestBit(kinds);
+      const Line<T> line = LineOf(other, kind, depth);
+      const Span<T> span =
+          room_.polygons[rest].SpanOf(line, kind == kMeetingLine ? kSameDepth<T> : 0);
+      if (!span.Inside() && !(kind == kMeetingLine && wins_ties && !span.Outside())) {
+        pieces_ = pieces, corners_ = corners, fits_ = true;
+        return false;
+      }
+      if (!span.Outside()) continue;
+      const int into = rest == piece_ ? (piece_ + 1) % 3 : 3 - piece_ - rest, first = corners_;
+      fits_ &= room_.polygons[rest].Split(
+          line, LabelOf(slot, kind), room_.polygons[into], [&](T x, T y, Label label) {
+            const int at = Min(corners_++, kMaxPieceCorners - 1);
+            room_.x[at] = x, room_.y[at] = y, room_.label[at] = label;
+          });
+      const int at = Min(pieces_++, kMaxPieces - 1);
+      room_.next[at] = slot + 1, room_.size[at] = corners_ - first;
+      // The last places are left to take what overflows.
+      fits_ &=
+          corners_ < kMaxPieceCorners && pieces_ < kMaxPieces && corners_ - first <= kMaxCorners;
+      rest = into;
+    }
+    return true;
+  }
+
+  // Makes the last offcut the piece, and returns the next face to test it against.
+  DIFFOPS_INLINE int Pop() {
+    Polygon<T>& to = room_.polygons[piece_];
+    const int size = to.size = room_.size[--pieces_];
+    corners_ -= size;
+    for (int i = 0; i < size; ++i) {
+      to.x[i] = room_.x[corners_ + i], to.y[i] = room_.y[corners_ + i];
+      to.label[i] = room_.label[corners_ + i];
+    }
+    return room_.next[pieces_];
+  }
+
+  CuttingRoom<T>& room_;
+  int piece_ = 0, pieces_ = 0, corners_ = 0;
+  bool fits_ = true;
+};
+
+// The position of a point sample along either axis.
+template <class T>
+DIFFOPS_INLINE T SampleOffset(int index) {
+  return (index + T(0.5)) / kSampleSide - T(0.5);
+}
+
+// Given the face at each point sample, the share of the face at one of them. It is empty unless
+// that is the face's first sample.
+template <class T>
+DIFFOPS_INLINE Share<T> ShareOfSamples(const int* faces, int sample) {
+  Share<T> sum = {0, 0, 0};
+  for (int i = 0; i < kSamples; ++i) {
+    if (faces[i] != faces[sample]) continue;
+    if (i < sample || faces[i] == kNoFace) return {0, 0, 0};
+    sum = {sum.area + 1, sum.x + SampleOffset<T>(i % kSampleSide),
+           sum.y + SampleOffset<T>(i / kSampleSide)};
+  }
+  return {sum.area / kSamples, sum.x / sum.area, sum.y / sum.area};
+}

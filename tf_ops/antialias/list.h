@@ -1,0 +1,106 @@
+// The faces that touch a pixel, nearest first, and which of them can be seen. Included after
+// plane_formulas.h.
+//
+// If every edge through the square belongs to two faces, one on each side, those faces cover all of
+// it the same number of times: as often as they cover one probe point. Edges are matched by summing
+// a hash that changes sign with the side. So a layer of a mesh is recognised without cutting it.
+
+// A tally is 52 bits of hash above a count of the faces that hold the probe.
+constexpr int kTallyShift = 12;
+constexpr uint64_t kClippedTally = 1 << (kTallyShift - 1);  // No count gets this high.
+
+// Of the edge opposite each corner, from the positions of its ends.
+struct EdgeHashes {
+  uint64_t of[3];
+
+  template <class T>
+  DIFFOPS_INLINE explicit EdgeHashes(const Corners<T>& c) {
+    const auto bits = [](T value) {
+      std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t> raw;
+      memcpy(&raw, &value, sizeof(T));
+      // Products carry only upwards, so the sign and the exponent are also brought down.
+      return sizeof(T) == 4 ? raw : raw ^ uint64_t{raw} >> 32;
+    };
+    uint32_t low[3], high[3];
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      uint64_t mixed = bits(c.x[i]) * 0x9e3779b97f4a7c15 + bits(c.y[i]) * 0xd1342543de82ef95 +
+                       bits(c.w[i]) * 0xa0761d6478bd642f;
+      mixed = (mixed ^ mixed >> 32) * 0xbf58476d1ce4e5b9;
+      high[i] = mixed >> 32, low[i] = mixed ^ high[i];
+    }
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      const int j = (i + 1) % 3, k = (i + 2) % 3;
+      of[i] = (uint64_t{low[j]} * high[k] - uint64_t{low[k]} * high[j]) << kTallyShift;
+    }
+  }
+
+  DIFFOPS_INLINE uint64_t Tally(bool crosses0, bool crosses1, bool crosses2, bool flipped,
+                                bool holds_probe, bool clipped) const {
+    const auto all = [](bool set) { return -uint64_t{set}; };
+    const uint64_t sum =
+        (of[0] & all(crosses0)) + (of[1] & all(crosses1)) + (of[2] & all(crosses2));
+    return (sum ^ all(flipped)) + flipped + holds_probe + (kClippedTally & all(clipped));
+  }
+};
+
+template <class T>
+struct Entry {
+  uint64_t tally;
+  T near, far;  // Bound its depths on the square.
+  int face;
+
+  DIFFOPS_INLINE bool FillsSquare() const { return tally == 1; }
+  DIFFOPS_INLINE bool Before(const Entry& other) const {
+    return Precedes(near, other.near, face < other.face);
+  }
+};
+
+// Keeps the first kCapacity of the entries offered, in order. Which of them Judge counts does not
+// depend on the order of the offers.
+template <class T, int kCapacity>
+struct Nearest {
+  int size = 0;
+  T limit = 1;  // No face that starts beyond this need be offered.
+
+  DIFFOPS_INLINE void Offer(const Entry<T>& entry, Entry<T>* entries) {
+    if (entry.near > limit || (size == kCapacity && !entry.Before(entries[kCapacity - 1]))) return;
+    int at = size < kCapacity ? size++ : kCapacity - 1;
+    for (; at > 0 && entry.Before(entries[at - 1]); --at) entries[at] = entries[at - 1];
+    entries[at] = entry;
+    if (entry.FillsSquare()) limit = Min(limit, entry.far);
+    if (size == kCapacity) limit = Min(limit, entries[kCapacity - 1].near);
+  }
+};
+
+template <class T>
+struct Verdict {
+  static constexpr T kOpen = 4;
+  int count;   // Of the first entries, which may be seen.
+  T bound;     // Nothing beyond this depth is seen.
+  bool plain;  // Only their own edges cut those faces.
+
+  DIFFOPS_INLINE bool closed() const { return bound < kOpen; }
+};
+
+// entry_at(i) are the entries in order, at most kMaxPixelFaces of them.
+template <class T, class EntryAt>
+DIFFOPS_INLINE Verdict<T> Judge(int size, EntryAt entry_at) {
+  Verdict<T> verdict = {0, Verdict<T>::kOpen, true};
+  // A run is a sequence of entries whose depths leave no gap.
+  uint64_t run_tally = 0;
+  T run_far = -Verdict<T>::kOpen;
+  int runs = 0;
+  for (; verdict.count < size; ++verdict.count) {
+    const Entry<T>& entry = entry_at(verdict.count);
+    if (entry.near > verdict.bound) break;
+    if (entry.near > run_far) run_tally = 0, ++runs;
+    run_tally += entry.tally;
+    run_far = Max(run_far, entry.far);
+    if (entry.FillsSquare()) verdict.bound = Min(verdict.bound, entry.far);
+    if (run_tally - 1 < kClippedTally - 1) verdict.bound = Min(verdict.bound, run_far);
+    verdict.plain = verdict.count ? runs == 1 && run_tally == 1 : !(entry.tally & kClippedTally);
+  }
+  return verdict;
+}

@@ -1,0 +1,37 @@
+// Launches the kernels of the forward or the backward pass, which differ in their sinks.
+#pragma once
+
+#include "tf_ops/antialias/cut_pixels.cuh"
+#include "tf_ops/antialias/plain_pixels.cuh"
+
+namespace diffops::cuda {
+
+template <int kTier, class T, class Sink>
+void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink) {
+  using Group = Desk<T, kTier>;
+  if (kTier > kFour && kTier < kCrowd && scene.face_count <= CapacityOf(kTier - 1)) return;
+  // More blocks than run at once, so that those with slow pixels are given fewer.
+  const int64_t blocks = std::min<int64_t>(CeilDiv(scene.batch * scene.pixels(), Group::kGroups),
+                                           (kTier == kCrowd ? 1 << 19 : 1 << 20) / Group::kThreads);
+  Launch(gpu, CutPixelsKernel<T, kTier, Sink>,
+         {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene, work, sink);
+}
+
+template <class T, class Sink>
+void RunPasses(const Gpu& gpu, const Scene<T>& whole, Work<T> work, const Sink& sink) {
+  if (whole.pixels() == 0) return;
+  for (; work.first_image < whole.batch; work.first_image += work.images) {
+    Scene<T> scene = whole;
+    scene.batch = std::min(work.images, whole.batch - work.first_image);
+    ListFaces(gpu, scene, work);
+    const TiledScene<T> tiled(scene, kPatchWidth * kWarps, kPatchHeight);
+    Launch(gpu, PlainPixelsKernel<T, Sink>, {tiled.tiles, kWarp * kWarps}, tiled, work, sink);
+    CutPixels<kFour>(gpu, scene, work, sink);
+    CutPixels<kEight>(gpu, scene, work, sink);
+    CutPixels<kDozens>(gpu, scene, work, sink);
+    CutPixels<kHundreds>(gpu, scene, work, sink);
+    CutPixels<kCrowd>(gpu, scene, work, sink);
+  }
+}
+
+}  // namespace diffops::cuda

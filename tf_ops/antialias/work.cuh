@@ -1,0 +1,142 @@
+// The GPU's scratch: the faces near each cell of the image, and the pixels that wait to be cut.
+#pragma once
+
+#include <cstring>
+
+#include "tf_ops/antialias/antialias.h"
+#include "tf_ops/core/sums.cuh"
+#include "tf_ops/rasterise/face.cuh"
+
+namespace diffops::cuda {
+
+// clang-format off: each needs those before it.
+#include "tf_ops/antialias/plane_formulas.h"
+#include "tf_ops/antialias/share_formulas.h"
+#include "tf_ops/antialias/list.h"
+#include "tf_ops/antialias/cutting.h"
+// clang-format on
+
+// Pixels whose faces must be cut wait in one of these queues, by how many faces they have. Those of
+// the first two come with their lists.
+enum Tier { kFour, kEight, kDozens, kHundreds, kCrowd, kTiers };
+
+DIFFOPS_INLINE constexpr int CapacityOf(int tier) {
+  return tier == kCrowd      ? kMaxPixelFaces
+         : tier == kHundreds ? 256
+         : tier == kDozens   ? 64
+                             : 4 << tier;
+}
+
+// What a waiting pixel brings: its faces, ended by kNoFace, or else the bound of its verdict.
+template <class T>
+union alignas(16) Note {
+  int faces[CapacityOf(kEight)];
+  T bound;
+};
+
+// A call is divided into passes over a few images, which reuse this memory.
+//
+// The cells of level 0 are a warp's patches, and each level doubles their sides. A face is listed
+// on the lowest level where it meets at most kCellsOfAFace, so the lists have a fixed size.
+template <class T>
+struct Work {
+  static constexpr int kCellsOfAFace = 16, kMaxLevels = 12;
+  static constexpr unsigned kClosed = 1u << 31;  // In a queue, beside the pixel's number.
+
+  struct alignas(16) Cell {
+    unsigned long long end;  // In `listed`.
+    unsigned count;
+  };
+
+  struct alignas(16) Counters {
+    unsigned long long listed;
+    unsigned waiting[kTiers];
+  };
+
+  int64_t first_image = 0, images;
+  int levels = 0, level_start[kMaxLevels + 1] = {}, width;
+  Divisor by_pixels, by_width;
+  Counters* counters;  // The cells follow them, and are cleared with them.
+  Cell* cells;
+  Extent* extents;
+  int* listed;
+  Note<T>* notes;
+  unsigned* queues;
+
+  Work(const Scene<T>& scene, Arena& arena)
+      : width(scene.width), by_pixels(scene.pixels()), by_width(scene.width) {
+    constexpr int64_t kPassSize = 1 << 23;
+    const int64_t size = std::max<int64_t>({scene.pixels(), scene.face_count, 1});
+    images = std::min(std::max<int64_t>(kPassSize / size, 1), scene.batch);
+    for (int count = INT32_MAX; count > kCellsOfAFace; ++levels) {
+      count = CeilDiv(scene.width, kPatchWidth << levels) *
+              CeilDiv(scene.height, kPatchHeight << levels);
+      level_start[levels + 1] = level_start[levels] + count;
+    }
+    counters = arena.Take<Counters>(1);
+    cells = arena.Take<Cell>(images * cells_per_image());
+    extents = arena.Take<Extent>(images * scene.face_count);
+    listed = arena.Take<int>(images * scene.face_count * std::min(kCellsOfAFace, level_start[1]));
+    notes = arena.Take<Note<T>>(images * scene.pixels());
+    queues = arena.Take<unsigned>(images * scene.pixels() * kTiers);
+  }
+
+  DIFFOPS_INLINE int cells_per_image() const { return level_start[levels]; }
+
+  // `slot` counts images within the pass, and (x, y) patches.
+  __device__ __forceinline__ Cell* CellAt(int slot, int level, int x, int y) const {
+    const int across = ((width - 1) / kPatchWidth >> level) + 1;
+    return InGlobal(cells + int64_t{slot} * cells_per_image() + level_start[level] +
+                    (y >> level) * across + (x >> level));
+  }
+
+  __device__ __forceinline__ unsigned* Queue(int tier) const {
+    return queues + tier * images * by_pixels.value();
+  }
+
+  // The compiler gathers a warp's additions into one, since `tier` is the same in all its lanes.
+  __device__ __forceinline__ void Enqueue(int tier, unsigned item) const {
+    Queue(tier)[atomicAdd(InGlobal(counters->waiting + tier), 1)] = item;
+  }
+};
+
+// Lists the faces of the pass's images, and empties the queues. `scene` has only those images.
+template <class T>
+void ListFaces(const Gpu&, const Scene<T>& scene, const Work<T>&);
+
+// One pixel of a pass.
+template <class T>
+struct Pixel {
+  int slot, x, y;
+  int64_t image;
+  int in_image;
+  Mesh<T> mesh;
+  Square<T> square;
+
+  __device__ __forceinline__ Pixel(const Scene<T>& scene, const Work<T>& work, int slot, int x,
+                                   int y, T shift)
+      : slot(slot),
+        x(x),
+        y(y),
+        image(work.first_image + slot),
+        in_image(y * scene.width + x),
+        mesh(scene.MeshOf(image)),
+        square(Square<T>::At(x, y, scene, shift)) {}
+
+  __device__ __forceinline__ Planes<T> PlanesOf(int face) const {
+    return FaceOnSquare<T, T>(LoadFace(mesh, face), square).planes;
+  }
+
+  // Returns whether the face touches the pixel no deeper than `limit`.
+  __device__ __forceinline__ bool Probe(int face, T limit, Entry<T>& entry) const {
+    const Corners<T> corners = LoadFace(mesh, face);
+    const Contact<T, T> contact(corners, square);
+    if (!contact.touches || contact.near > limit) return false;
+    entry = {EdgeHashes(corners).Tally(contact.crosses[0], contact.crosses[1], contact.crosses[2],
+                                       contact.flipped, contact.holds_probe, contact.clipped),
+             contact.near, contact.far, face};
+    return true;
+  }
+};
+
+}  // namespace diffops::cuda

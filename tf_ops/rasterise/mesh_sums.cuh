@@ -1,0 +1,56 @@
+// Where the GPU's backward passes add their terms, and the steps before and after that.
+#pragma once
+
+#include "tf_ops/core/sums.cuh"
+#include "tf_ops/rasterise/scene.h"
+
+namespace diffops::cuda {
+
+template <class Sums>
+struct MeshSums {
+  // Whether this is the usual way, for which kernels are worth specialising.
+  static constexpr bool kQuick = std::is_same_v<Sums, AtomicSums<float>>;
+  Sums vertices, colors;
+  int64_t vertex_stride, color_stride;  // From one image to the next.
+};
+
+// The scratch of a deterministic pass.
+struct Totals {
+  unsigned long long *vertices, *colors;
+
+  template <class T>
+  Totals(const Gpu& gpu, const MeshOutputs<T>& io, Arena& arena)
+      : vertices(arena.Take<unsigned long long>(gpu.deterministic ? io.vertex_elements : 0)),
+        colors(arena.Take<unsigned long long>(gpu.deterministic ? io.color_elements : 0)) {}
+};
+
+// Overwrites `io` with what add(MeshSums) adds, calling it twice if that is to be deterministic. An
+// image adds to one element at most `max_terms` times.
+template <class T, class Add>
+void SumToMesh(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>& io, Totals totals,
+               int64_t max_terms, Add add) {
+  const int64_t vertex_stride = scene.vertices.stride, color_stride = scene.colors.stride;
+  const FixedPointSums<T> vertices(io.vertices, totals.vertices,
+                                   max_terms * (vertex_stride ? 1 : scene.batch));
+  const FixedPointSums<T> colors(io.colors, totals.colors,
+                                 max_terms * (color_stride ? 1 : scene.batch));
+  const auto add_by = [&](typename AnySums<T>::Way way) {
+    add(MeshSums<AnySums<T>>{{vertices, way}, {colors, way}, vertex_stride, color_stride});
+  };
+  FillBytes(gpu, io.vertices, io.vertex_elements, 0);
+  FillBytes(gpu, io.colors, io.color_elements, 0);
+  if (gpu.deterministic) {
+    FillBytes(gpu, totals.vertices, io.vertex_elements, 0);
+    FillBytes(gpu, totals.colors, io.color_elements, 0);
+    add_by(AnySums<T>::kPeaks);
+    add_by(AnySums<T>::kFixedPoint);
+    Finish(gpu, vertices, io.vertex_elements);
+    Finish(gpu, colors, io.color_elements);
+  } else if constexpr (std::is_same_v<T, float>) {
+    add(MeshSums<AtomicSums<T>>{{io.vertices}, {io.colors}, vertex_stride, color_stride});
+  } else {
+    add_by(AnySums<T>::kAtomic);
+  }
+}
+
+}  // namespace diffops::cuda
