@@ -3,6 +3,13 @@
 
 #include "tf_ops/rasterise/scene.h"
 
+// Keeps nvcc from unrolling a loop. These kernels are bound by the instruction cache.
+#ifdef __CUDACC__
+#define DIFFOPS_ROLLED _Pragma("unroll 1")
+#else
+#define DIFFOPS_ROLLED
+#endif
+
 namespace diffops {
 
 // A pixel that needs more than any of these is estimated from kSampleSide^2 points.

@@ -10,6 +10,7 @@ template <class T, class Sums>
 struct Pusher {
   static constexpr bool kIsBackward = true;
   static constexpr int kPlainBlocks = 5, kCutThreads = 512;
+  using Room = Table<T, true, 4>;
   const T* grad;
   MeshSums<Sums> sums;
 
@@ -22,6 +23,7 @@ struct Pusher {
     const T* background = scene.background[pixel.image] + int64_t{pixel.in_image} * scene.channels;
     const T* g = GradOf(scene, pixel);
     T shade = 0;
+    DIFFOPS_ROLLED
     for (int c = 0; c < scene.channels; ++c) shade = MulAdd(g[c], background[c], shade);
     return UsableBackgroundShade(shade, closed);
   }
@@ -30,6 +32,7 @@ struct Pusher {
                                          const int (&index)[3], T (&shade)[3]) const {
     const T* g = GradOf(scene, pixel);
     shade[0] = shade[1] = shade[2] = 0;
+    DIFFOPS_ROLLED
     for (int c = 0; c < scene.channels; ++c) {
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
@@ -40,9 +43,8 @@ struct Pusher {
   }
 
   __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel, bool,
-                                           const Entry<T>* entries, int count, bool closed) const {
-    __shared__ Table<T, true, 4> tables[kWarps];
-    auto& table = tables[threadIdx.x / kWarp];
+                                           const Entry<T>* entries, int count, bool closed,
+                                           Room& table) const {
     const T behind = count > 1 || (count && !closed) ? BackgroundShade(scene, pixel, closed) : 0;
     for (int i = 0; __any_sync(kAllLanes, i < count); ++i) {
       const int face = i < count ? entries[i].face : kNoFace;
@@ -86,6 +88,7 @@ struct Pusher {
 #pragma unroll
       for (int i = 0; i < 3; ++i) vertices.AddFour(int64_t{4} * index[i], gradients.of[i]);
     };
+    DIFFOPS_ROLLED
     for (int i = desk.lane(); i < faces.count; i += desk.kLanes) {
       const Share<T> share = desk.shares[i];
       if (!(share.area > 0)) continue;
@@ -97,6 +100,7 @@ struct Pusher {
       ShareGradient<T> gradient(planes, pixel.square, share, shade,
                                 BackgroundShade(scene, pixel, closed));
       const T weights[3] = {gradient.weights.b0(), gradient.weights.b1, gradient.weights.b2};
+      DIFFOPS_ROLLED
       for (int c = 0; c < scene.channels; ++c) {
         const T g = share.area * GradOf(scene, pixel)[c];
 #pragma unroll

@@ -63,10 +63,12 @@ template <int kLanes, class T, class Body>
 __device__ __forceinline__ void ForEachAtPixel(const Scene<T>& scene, const Work<T>& work,
                                                const Pixel<T>& pixel, T bound, Body body) {
   const Extent* extents = work.extents + int64_t{pixel.slot} * scene.face_count;
+  DIFFOPS_ROLLED
   for (int level = 0; level < work.levels; ++level) {
     const auto cell =
         *work.CellAt(pixel.slot, level, pixel.x / kPatchWidth, pixel.y / kPatchHeight);
     const int* listed = work.listed + (cell.end - cell.count);
+    DIFFOPS_ROLLED
     for (int i = threadIdx.x % kLanes; i < cell.count; i += kLanes) {
       const Extent extent = extents[listed[i]];
       const PixelBox box = extent.box;
@@ -95,10 +97,12 @@ __device__ __forceinline__ int ListAgain(const Scene<T>& scene, const Work<T>& w
   });
   desk.Sync();
   const int count = desk.count;
-  if (count > desk.kCapacity) return count;
+  if (kTier > kSixteen && count > desk.kCapacity) return count;
+  DIFFOPS_ROLLED
   for (int i = desk.lane(); i < count; i += kLanes) {
     const Entry<T> entry = desk.found[i];
     int rank = 0;
+    DIFFOPS_ROLLED
     for (int other = 0; other < count; ++other) rank += desk.found[other].Before(entry);
     desk.order[rank] = i, desk.faces[rank] = entry.face;
   }
@@ -163,9 +167,10 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
   const int waiting = work.counters->waiting[kTier];
   CuttingRoom<T> room;
   Cutter<T> cutter(room);
+  LetNextKernelStart();
   for (int turn = blockIdx.x * Group::kGroups + group; turn - group % kInStep < waiting;
        turn += gridDim.x * Group::kGroups) {
-    const unsigned item = work.Queue(kTier)[min(turn, waiting - 1)];
+    const unsigned item = work.Queued(kTier, min(turn, waiting - 1));
     const int number = item & ~work.kClosed;
     int slot = number, y = work.by_pixels.Split(slot);
     const int x = work.by_width.Split(y);
@@ -181,7 +186,7 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
     } else {
       const int count = ListAgain(scene, work, pixel, work.notes[number].bound, desk);
       if (count <= Group::kCapacity) {
-        faces.count = desk.verdict.count, closed = desk.verdict.closed();
+        faces.count = finishes ? desk.verdict.count : 0, closed = desk.verdict.closed();
         plain = desk.verdict.plain;
       } else if (kTier == kCrowd) {
         crowded = true;
@@ -191,6 +196,7 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
       }
     }
 
+    DIFFOPS_ROLLED
     for (int i = lane; i < faces.count; i += kLanes) {
       if (Group::kKeepsPlanes) desk.planes[i] = pixel.PlanesOf(desk.faces[i]);
       const Planes<T>& planes = faces.PlanesOf(i);
@@ -200,6 +206,7 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
     desk.Sync();
     DeskFaces<T, kTier> others = faces;
     if (plain) others.count = 0;
+    DIFFOPS_ROLLED
     for (int i = lane; i < faces.count; i += kLanes) {
       const Planes<T>& planes = faces.PlanesOf(i);
       if (kLanes < Group::kCapacity && faces.count > kLanes) cutter.Start(planes, i);
@@ -220,6 +227,8 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
     sink.AddCut(scene, faces, finishes, closed, cutter);
     desk.Sync();
   }
+  // A kernel that started early must not end before the one that it overlaps.
+  if (blockIdx.x == gridDim.x - 1) AwaitPreviousKernel();
 }
 
 }  // namespace diffops::cuda

@@ -61,6 +61,7 @@ struct Polygon {
 
   DIFFOPS_INLINE Span<T> SpanOf(const Line<T>& line, T slack = 0) const {
     Span<T> span(line, slack);
+    DIFFOPS_ROLLED
     for (int i = 0; i < size; ++i) span.Add(line.At(x[i], y[i]));
     return span;
   }
@@ -68,6 +69,7 @@ struct Polygon {
   DIFFOPS_INLINE Box BoxAround(const Line<T>& depth) const {
     constexpr float kSlack = 1e-6f;  // Covers the rounding to float, and depths that tie.
     Box box = {{9, 9, 9}, {-9, -9, -9}};
+    DIFFOPS_ROLLED
     for (int i = 0; i < size; ++i) {
       const float point[3] = {float(x[i]), float(y[i]), float(depth.At(x[i], y[i]))};
       DIFFOPS_UNROLL
@@ -83,6 +85,7 @@ struct Polygon {
   // Calls body(segment, label) for each side.
   template <class Body>
   DIFFOPS_INLINE void ForEachSide(Body body) const {
+    DIFFOPS_ROLLED
     for (int i = size - 1, next = 0; next < size; i = next++) {
       body(Segment<T>{x[i], y[i], x[next], y[next]}, label[i]);
     }
@@ -101,6 +104,7 @@ struct Polygon {
     const int corners = size;
     T x0 = x[corners - 1], y0 = y[corners - 1], from = line.At(x0, y0);
     Label side = label[corners - 1];
+    DIFFOPS_ROLLED
     for (int i = 0; i < corners; ++i) {
       const T x1 = x[i], y1 = y[i], to = line.At(x1, y1);
       if ((from > 0) != (to > 0)) {
@@ -121,11 +125,12 @@ struct Polygon {
 template <class T>
 struct CuttingRoom {
   Polygon<T> polygons[3];
-  // The offcuts that wait: their corners, and for each its size and the next face to test.
+  // The offcuts that wait: their corners, and for each its size and the face that cut it.
   T x[kMaxPieceCorners], y[kMaxPieceCorners];
   Label label[kMaxPieceCorners];
-  int16_t next[kMaxPieces];
+  int16_t cut_by[kMaxPieces];
   uint8_t size[kMaxPieces];
+  uint32_t rivals[kMaxPixelFaces / 32];  // A bit for each face whose box may hide some of this one.
 };
 
 template <class T>
@@ -149,11 +154,8 @@ class Cutter {
       const int kind = LowestBit(kinds);
       const Line<T> line = LineOf(planes, kind, planes.depth());
       const Span<T> span = piece().SpanOf(line);
-      if (!span.Inside()) {
-        room_.polygons[piece_].size = 0;
-        return;
-      }
-      if (!span.Outside()) continue;
+      if (!span.Inside()) room_.polygons[piece_].size = 0;
+      if (!span.Inside() || !span.Outside()) continue;
       piece().Split(line, LabelOf(slot, kind), room_.polygons[piece_ ^ 1], [](T, T, Label) {});
       piece_ ^= 1;
     }
@@ -164,45 +166,17 @@ class Cutter {
 
   enum Outcome : uint8_t { kWhole, kCut, kTooComplex };
 
-  // Follows Start, and calls visit(polygon) for each part of that face that is seen.
-  template <class Faces, class Visit>
-  DIFFOPS_INLINE Outcome ForEachSeenPart(const Faces& faces, int slot, const Line<T> depth,
-                                         Visit visit) {
-    if (piece().size == 0) return kWhole;
-    constexpr int kStepsOfAPiece = 16;
-    Outcome outcome = kWhole;
-    pieces_ = corners_ = 0, fits_ = true;
-    Box box = faces.BoxOf(slot);
-    for (int other = 0, steps = 0; fits_ && steps < kMaxSteps; ++steps) {
-      while (other < faces.count && !(faces.BoxOf(other).MayHide(box) & (other != slot))) ++other;
-      if (other == faces.count) {
-        visit(piece());
-      } else if (CutAway(faces.PlanesOf(other), other, depth, faces.Id(other) < faces.Id(slot))) {
-        outcome = kCut;
-      } else {
-        ++other;
-        continue;
-      }
-      if (!fits_) break;
-      if (pieces_ == 0) return outcome;
-      other = Pop();
-      box = piece().BoxAround(depth);
-      steps += kStepsOfAPiece;
-    }
-    return kTooComplex;
-  }
-
   // Follows Start.
   template <class Faces>
   DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth,
                                  Share<T>& share) {
     Fan<T> fan = {0, 0};
-    const Outcome outcome = ForEachSeenPart(faces, slot, depth, [&](const Polygon<T>& part) {
-      if (fan.twice_area == 0) fan = {part.x[0], part.y[0]};
-      part.ForEachSide([&](const Segment<T>& side, Label) { fan.Add(side); });
-    });
+    for (FindRivals(faces, slot); NextSeenPart(faces, slot, depth);) {
+      if (fan.twice_area == 0) fan = {piece().x[0], piece().y[0]};
+      piece().ForEachSide([&](const Segment<T>& side, Label) { fan.Add(side); });
+    }
     share = fan.Total();
-    return outcome;
+    return outcome_;
   }
 
   // Adds the motion of every side of what is seen of a face, given how Measure came out. Calls
@@ -235,11 +209,68 @@ class Cutter {
     Start(planes, slot);
     Faces others = faces;
     if (outcome == kWhole) others.count = 0;
-    ForEachSeenPart(others, slot, depth,
-                    [&](const Polygon<T>& part) { part.ForEachSide(push_side); });
+    for (FindRivals(others, slot); NextSeenPart(others, slot, depth);)
+      piece().ForEachSide(push_side);
   }
 
  private:
+  template <class Faces>
+  DIFFOPS_INLINE void FindRivals(const Faces& faces, int slot) {
+    outcome_ = kWhole, fits_ = true, has_piece_ = piece().size > 0;
+    pieces_ = corners_ = steps_ = 0;
+    box_ = faces.BoxOf(slot);
+    DIFFOPS_ROLLED
+    for (int first = 0; first < faces.count; first += 32) {
+      uint32_t bits = 0;
+      DIFFOPS_ROLLED
+      for (int i = first; i < Min(first + 32, faces.count); ++i) {
+        bits |= uint32_t(faces.BoxOf(i).MayHide(box_) & (i != slot)) << (i - first);
+      }
+      room_.rivals[first / 32] = bits;
+    }
+  }
+
+  // Makes the piece the next part of the face that is seen, if there is one.
+  template <class Faces>
+  DIFFOPS_INLINE bool NextSeenPart(const Faces& faces, int slot, const Line<T>& depth) {
+    constexpr int kStepsOfAPiece = 16;
+    int first = 0;  // Of the 32 faces that `waiting` has bits for.
+    uint32_t waiting = has_piece_ && faces.count ? room_.rivals[0] : 0;
+    bool seen = false;
+    // The loop has one way out, which lets a warp's threads meet again after each step.
+    while (!seen && (has_piece_ || pieces_ > 0) && fits_) {
+      if (!has_piece_) {
+        const int cut_by = Pop();
+        first = cut_by & -32, waiting = room_.rivals[cut_by / 32] & ~1u << cut_by % 32;
+        box_ = piece().BoxAround(depth);
+        has_piece_ = true, steps_ += kStepsOfAPiece;
+      }
+      int other = -1;
+      while (other < 0 && first < faces.count) {
+        if (waiting) {
+          const int next = first + LowestBit(waiting);
+          waiting &= waiting - 1;
+          if (faces.BoxOf(next).MayHide(box_)) other = next;
+        } else if ((first += 32) < faces.count) {
+          waiting = room_.rivals[first / 32];
+        }
+      }
+      if (other < 0) {
+        seen = true, has_piece_ = false;
+      } else {
+        const Planes<T>& planes = faces.PlanesOf(other);
+        const bool wins_ties = faces.Id(other) < faces.Id(slot);
+        if (unsigned kinds; MayHide(planes, depth, wins_ties, kinds) &&
+                            CutAway(planes, other, depth, wins_ties, kinds)) {
+          has_piece_ = false, outcome_ = kCut;
+        }
+        fits_ &= ++steps_ <= kMaxSteps;
+      }
+    }
+    if (!fits_) outcome_ = kTooComplex;
+    return seen;
+  }
+
   DIFFOPS_INLINE static int LowestBit(unsigned bits) {
 #ifdef __CUDA_ARCH__
     return __ffs(bits) - 1;
@@ -248,14 +279,15 @@ class Cutter {
 #endif
   }
 
-  // Returns whether the other face hides some of the piece. If so, the rest now waits as offcuts.
-  DIFFOPS_INLINE bool CutAway(const Planes<T>& other, int slot, const Line<T>& depth,
-                              bool wins_ties) {
-    // Most faces are ruled out by one look at the corners.
+  // Rules out most faces by one look at the corners. Otherwise sets a bit of `kinds` for each of
+  // the face's lines that needs a closer one.
+  DIFFOPS_INLINE bool MayHide(const Planes<T>& other, const Line<T>& depth, bool wins_ties,
+                              unsigned& kinds) const {
     const Line<T> lines[4] = {other.line[0], other.line[1], other.line[2],
                               LineOf(other, kMeetingLine, depth)};
     Span<T> spans[4] = {Span<T>(lines[0]), Span<T>(lines[1]), Span<T>(lines[2]),
                         Span<T>(lines[3], kSameDepth<T>)};
+    DIFFOPS_ROLLED
     for (int i = 0, size = piece().size; i < size; ++i) {
       const T x = piece().x[i], y = piece().y[i];
       DIFFOPS_UNROLL
@@ -263,22 +295,24 @@ class Cutter {
     }
     const bool may_be_nearer =
         spans[3].Inside() | (wins_ties & (spans[3].greatest >= -spans[3].zero));
-    if (!(spans[0].Inside() & spans[1].Inside() & spans[2].Inside() & may_be_nearer)) return false;
-
-    unsigned kinds = DepthBoundsOf(other) | (spans[3].least <= spans[3].zero) << kMeetingLine;
+    kinds = DepthBoundsOf(other) | (spans[3].least <= spans[3].zero) << kMeetingLine;
     DIFFOPS_UNROLL
     for (int k = 0; k < 3; ++k) kinds |= spans[k].Outside() << k;
+    return spans[0].Inside() & spans[1].Inside() & spans[2].Inside() & may_be_nearer;
+  }
+
+  // Returns whether the other face hides some of the piece. If so, the rest now waits as offcuts.
+  DIFFOPS_INLINE bool CutAway(const Planes<T>& other, int slot, const Line<T>& depth,
+                              bool wins_ties, unsigned kinds) {
     const int pieces = pieces_, corners = corners_;
-    for (int rest = piece_; kinds; kinds &= kinds - 1) {
+    bool hides = true;
+    for (int rest = piece_; kinds && hides; kinds &= kinds - 1) {
       const int kind = LowestBit(kinds);
       const Line<T> line = LineOf(other, kind, depth);
       const Span<T> span =
           room_.polygons[rest].SpanOf(line, kind == kMeetingLine ? kSameDepth<T> : 0);
-      if (!span.Inside() && !(kind == kMeetingLine && wins_ties && !span.Outside())) {
-        pieces_ = pieces, corners_ = corners, fits_ = true;
-        return false;
-      }
-      if (!span.Outside()) continue;
+      hides = span.Inside() | (kind == kMeetingLine && wins_ties && !span.Outside());
+      if (!hides || !span.Outside()) continue;
       const int into = rest == piece_ ? (piece_ + 1) % 3 : 3 - piece_ - rest, first = corners_;
       fits_ &= room_.polygons[rest].Split(
           line, LabelOf(slot, kind), room_.polygons[into], [&](T x, T y, Label label) {
@@ -286,30 +320,34 @@ class Cutter {
             room_.x[at] = x, room_.y[at] = y, room_.label[at] = label;
           });
       const int at = Min(pieces_++, kMaxPieces - 1);
-      room_.next[at] = slot + 1, room_.size[at] = corners_ - first;
+      room_.cut_by[at] = slot, room_.size[at] = corners_ - first;
       // The last places are left to take what overflows.
       fits_ &=
           corners_ < kMaxPieceCorners && pieces_ < kMaxPieces && corners_ - first <= kMaxCorners;
       rest = into;
     }
-    return true;
+    if (!hides) pieces_ = pieces, corners_ = corners, fits_ = true;
+    return hides;
   }
 
-  // Makes the last offcut the piece, and returns the next face to test it against.
+  // Makes the last offcut the piece, and returns the face that cut it.
   DIFFOPS_INLINE int Pop() {
     Polygon<T>& to = room_.polygons[piece_];
     const int size = to.size = room_.size[--pieces_];
     corners_ -= size;
+    DIFFOPS_ROLLED
     for (int i = 0; i < size; ++i) {
       to.x[i] = room_.x[corners_ + i], to.y[i] = room_.y[corners_ + i];
       to.label[i] = room_.label[corners_ + i];
     }
-    return room_.next[pieces_];
+    return room_.cut_by[pieces_];
   }
 
   CuttingRoom<T>& room_;
-  int piece_ = 0, pieces_ = 0, corners_ = 0;
-  bool fits_ = true;
+  int piece_ = 0, pieces_ = 0, corners_ = 0, steps_ = 0;
+  bool has_piece_ = false, fits_ = true;
+  Outcome outcome_ = kWhole;
+  Box box_ = {};  // Around the piece.
 };
 
 // The position of a point sample along either axis.
@@ -323,6 +361,7 @@ DIFFOPS_INLINE T SampleOffset(int index) {
 template <class T>
 DIFFOPS_INLINE Share<T> ShareOfSamples(const int* faces, int sample) {
   Share<T> sum = {0, 0, 0};
+  DIFFOPS_ROLLED
   for (int i = 0; i < kSamples; ++i) {
     if (faces[i] != faces[sample]) continue;
     if (i < sample || faces[i] == kNoFace) return {0, 0, 0};

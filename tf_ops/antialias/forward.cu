@@ -12,6 +12,8 @@ struct Painter {
   static constexpr int kChunk = 4;
   T *pixels, *uncovered;
 
+  struct Room {};
+
   struct Part {
     int face;
     T area;
@@ -23,8 +25,10 @@ struct Painter {
   __device__ __forceinline__ void Blend(const Scene<T>& scene, const Pixel<T>& pixel, int count,
                                         bool closed, int first, int step, PartAt part_at) const {
     const int64_t channels = scene.channels, p = pixel.image * scene.pixels() + pixel.in_image;
+    DIFFOPS_ROLLED
     for (; first < max(scene.channels, 1); first += step) {
       T sums[kChunk] = {}, area = 0;
+      DIFFOPS_ROLLED
       for (int i = 0; i < count; ++i) {
         const Part part = part_at(i);
         if (!(part.area > 0)) continue;
@@ -55,9 +59,10 @@ struct Painter {
 
   __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel,
                                            bool finishes, const Entry<T>* entries, int count,
-                                           bool closed) const {
+                                           bool closed, Room&) const {
     if (!finishes) return;
     Part parts[kListed];
+    DIFFOPS_ROLLED
     for (int i = 0; i < count; ++i) {
       const int face = entries[i].face;
       const Planes<T> planes = pixel.PlanesOf(face);
@@ -72,6 +77,7 @@ struct Painter {
                                          bool finishes, bool closed, Cutter<T>&) const {
     auto& desk = faces.desk;
     // The weights take the places of the centroids.
+    DIFFOPS_ROLLED
     for (int i = desk.lane(); i < faces.count; i += desk.kLanes) {
       Share<T>& share = desk.shares[i];
       if (!(share.area > 0)) continue;

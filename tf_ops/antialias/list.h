@@ -9,6 +9,9 @@
 constexpr int kTallyShift = 12;
 constexpr uint64_t kClippedTally = 1 << (kTallyShift - 1);  // No count gets this high.
 
+// Whether faces with this total cover all of the square.
+DIFFOPS_INLINE bool Covers(uint64_t tally) { return tally - 1 < kClippedTally - 1; }
+
 // Of the edge opposite each corner, from the positions of its ends.
 struct EdgeHashes {
   uint64_t of[3];
@@ -67,6 +70,7 @@ struct Nearest {
   DIFFOPS_INLINE void Offer(const Entry<T>& entry, Entry<T>* entries) {
     if (entry.near > limit || (size == kCapacity && !entry.Before(entries[kCapacity - 1]))) return;
     int at = size < kCapacity ? size++ : kCapacity - 1;
+    DIFFOPS_ROLLED
     for (; at > 0 && entry.Before(entries[at - 1]); --at) entries[at] = entries[at - 1];
     entries[at] = entry;
     if (entry.FillsSquare()) limit = Min(limit, entry.far);
@@ -92,6 +96,7 @@ DIFFOPS_INLINE Verdict<T> Judge(int size, EntryAt entry_at) {
   uint64_t run_tally = 0;
   T run_far = -Verdict<T>::kOpen;
   int runs = 0;
+  DIFFOPS_ROLLED
   for (; verdict.count < size; ++verdict.count) {
     const Entry<T>& entry = entry_at(verdict.count);
     if (entry.near > verdict.bound) break;
@@ -99,7 +104,7 @@ DIFFOPS_INLINE Verdict<T> Judge(int size, EntryAt entry_at) {
     run_tally += entry.tally;
     run_far = Max(run_far, entry.far);
     if (entry.FillsSquare()) verdict.bound = Min(verdict.bound, entry.far);
-    if (run_tally - 1 < kClippedTally - 1) verdict.bound = Min(verdict.bound, run_far);
+    if (Covers(run_tally)) verdict.bound = Min(verdict.bound, run_far);
     verdict.plain = verdict.count ? runs == 1 && run_tally == 1 : !(entry.tally & kClippedTally);
   }
   return verdict;

@@ -9,12 +9,14 @@ namespace diffops::cuda {
 template <int kTier, class T, class Sink>
 void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink) {
   using Group = Desk<T, kTier>;
-  if (kTier > kFour && kTier < kCrowd && scene.face_count <= CapacityOf(kTier - 1)) return;
+  if (kTier > kTwo && kTier < kHundreds && scene.face_count < CapacityOf(kTier - 1)) return;
   // More blocks than run at once, so that those with slow pixels are given fewer.
   const int64_t blocks = std::min<int64_t>(CeilDiv(scene.batch * scene.pixels(), Group::kGroups),
                                            (kTier == kCrowd ? 1 << 19 : 1 << 20) / Group::kThreads);
-  Launch(gpu, CutPixelsKernel<T, kTier, Sink>,
-         {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene, work, sink);
+  // The smaller tiers need only the first kernel, and fill in beside the larger ones' last pixels.
+  Launch<kTier <= kSixteen>(gpu, CutPixelsKernel<T, kTier, Sink>,
+                            {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene,
+                            work, sink);
 }
 
 template <class T, class Sink>
@@ -26,10 +28,12 @@ void RunPasses(const Gpu& gpu, const Scene<T>& whole, Work<T> work, const Sink& 
     ListFaces(gpu, scene, work);
     const TiledScene<T> tiled(scene, kPatchWidth * kWarps, kPatchHeight);
     Launch(gpu, PlainPixelsKernel<T, Sink>, {tiled.tiles, kWarp * kWarps}, tiled, work, sink);
-    CutPixels<kFour>(gpu, scene, work, sink);
-    CutPixels<kEight>(gpu, scene, work, sink);
     CutPixels<kDozens>(gpu, scene, work, sink);
     CutPixels<kHundreds>(gpu, scene, work, sink);
+    CutPixels<kSixteen>(gpu, scene, work, sink);
+    CutPixels<kEight>(gpu, scene, work, sink);
+    CutPixels<kFour>(gpu, scene, work, sink);
+    CutPixels<kTwo>(gpu, scene, work, sink);
     CutPixels<kCrowd>(gpu, scene, work, sink);
   }
 }

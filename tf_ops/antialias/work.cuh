@@ -1,6 +1,8 @@
 // The GPU's scratch: the faces near each cell of the image, and the pixels that wait to be cut.
 #pragma once
 
+#include <cooperative_groups.h>
+
 #include <cstring>
 
 #include "tf_ops/antialias/antialias.h"
@@ -16,15 +18,15 @@ namespace diffops::cuda {
 #include "tf_ops/antialias/cutting.h"
 // clang-format on
 
-// Pixels whose faces must be cut wait in one of these queues, by how many faces they have. Those of
-// the first two come with their lists.
-enum Tier { kFour, kEight, kDozens, kHundreds, kCrowd, kTiers };
+// Pixels whose faces must be cut wait in one of these queues, by how many faces they have. Up to
+// kEight they come with their lists.
+enum Tier { kTwo, kFour, kEight, kSixteen, kDozens, kHundreds, kCrowd, kTiers };
 
 DIFFOPS_INLINE constexpr int CapacityOf(int tier) {
-  return tier == kCrowd      ? kMaxPixelFaces
-         : tier == kHundreds ? 256
+  return tier <= kSixteen    ? 2 << tier
          : tier == kDozens   ? 64
-                             : 4 << tier;
+         : tier == kHundreds ? 256
+                             : kMaxPixelFaces;
 }
 
 // What a waiting pixel brings: its faces, ended by kNoFace, or else the bound of its verdict.
@@ -78,7 +80,7 @@ struct Work {
     extents = arena.Take<Extent>(images * scene.face_count);
     listed = arena.Take<int>(images * scene.face_count * std::min(kCellsOfAFace, level_start[1]));
     notes = arena.Take<Note<T>>(images * scene.pixels());
-    queues = arena.Take<unsigned>(images * scene.pixels() * kTiers);
+    queues = arena.Take<unsigned>(images * scene.pixels() * (kTiers - 2));
   }
 
   DIFFOPS_INLINE int cells_per_image() const { return level_start[levels]; }
@@ -90,13 +92,20 @@ struct Work {
                     (y >> level) * across + (x >> level));
   }
 
-  __device__ __forceinline__ unsigned* Queue(int tier) const {
-    return queues + tier * images * by_pixels.value();
+  // No pixel joins two of the first four queues, so they fill two arrays from both ends.
+  __device__ __forceinline__ unsigned& Queued(int tier, int turn) const {
+    const int64_t size = images * by_pixels.value();
+    if (tier > kSixteen) return queues[(tier - 2) * size + turn];
+    return queues[tier / 2 * size + (tier % 2 ? size - 1 - turn : turn)];
   }
 
-  // The compiler gathers a warp's additions into one, since `tier` is the same in all its lanes.
   __device__ __forceinline__ void Enqueue(int tier, unsigned item) const {
-    Queue(tier)[atomicAdd(InGlobal(counters->waiting + tier), 1)] = item;
+    const auto lanes =
+        cooperative_groups::labeled_partition(cooperative_groups::coalesced_threads(), tier);
+    int first = 0;
+    if (lanes.thread_rank() == 0)
+      first = atomicAdd(InGlobal(counters->waiting + tier), lanes.size());
+    Queued(tier, lanes.shfl(first, 0) + lanes.thread_rank()) = item;
   }
 };
 
