@@ -16,7 +16,7 @@ import diffops
 SPOT = Path(__file__).parent / "data" / "spot.obj"
 TRAINING_VIEWS, HELD_OUT_VIEWS, VIEWS_PER_STEP = 96, 24, 6
 SMOOTHING = 8.0
-CAMERA_DISTANCE, FOCAL_LENGTH, NEAR, FAR = 3.5, 3.2, 1.0, 6.0
+CAMERA_DISTANCE, FIELD_OF_VIEW, NEAR, FAR = 3.5, 0.606, 1.0, 6.0
 
 
 def load_target(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -41,16 +41,9 @@ def load_target(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
 
 
 def cameras(directions: np.ndarray) -> tf.Tensor:
-    """Matrices from the world to clip space, for row vectors, looking in from each direction."""
-    back = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    right = np.cross([0, 1, 0], back)
-    right /= np.linalg.norm(right, axis=1, keepdims=True)
-    view = np.tile(np.eye(4), (len(back), 1, 1))
-    view[:, :3, :3] = np.stack([right, np.cross(back, right), back], -1)
-    view[:, 3, 2] = -CAMERA_DISTANCE
-    projection = np.diag([FOCAL_LENGTH, FOCAL_LENGTH, (FAR + NEAR) / (NEAR - FAR), 0])
-    projection[2, 3], projection[3, 2] = -1, 2 * FAR * NEAR / (NEAR - FAR)
-    return tf.constant(view @ projection, tf.float32)
+    """Matrices from the world to clip space, looking in from each direction."""
+    eyes = CAMERA_DISTANCE * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    return diffops.render.look_at(eyes) @ diffops.render.perspective(FIELD_OF_VIEW, 1, NEAR, FAR)
 
 
 def render(
@@ -62,7 +55,7 @@ def render(
     normals = tf.math.unsorted_segment_sum(face_normals, faces, points.shape[0])
     facing = tf.matmul(tf.math.l2_normalize(normals, -1, 1e-20), views[:, :3, 3:])
     lit = colors * (0.3 + 0.7 * tf.abs(facing))
-    vertices = tf.matmul(tf.pad(points, [[0, 0], [0, 1]], constant_values=1), views)
+    vertices = diffops.render.project(points, views)
     channels = tf.concat([lit, tf.ones_like(facing)], -1)
     return diffops.rasterise(tf.zeros([size, size, 4]), vertices, channels, faces)
 

@@ -44,6 +44,20 @@ def test_fit_mesh_explains_a_file_it_cannot_use(tmp_path):
     assert result.returncode == 2 and "cannot read empty.obj" in result.stderr
 
 
+def test_fit_texture_recovers_spots_texture(device, tmp_path):
+    result = run_example("fit_texture.py", device, tmp_path)
+    assert figure(result, "PSNR") >= 30
+    assert Image.open(tmp_path / "out/fit_texture.png").size == (960, 320)
+
+
+def test_fit_pose_recovers_the_pose_and_the_light(device, tmp_path):
+    result = run_example("fit_pose.py", device, tmp_path)
+    for name in "Pose", "Light":
+        assert figure(result, f"{name} error at the start") > 20
+        assert figure(result, f"{name} error at the end") < 1
+    assert Image.open(tmp_path / "out/fit_pose.png").size == (960, 320)
+
+
 def test_detect_digits_reads_held_out_digits(device, tmp_path):
     result = run_example("detect_digits.py", device, tmp_path, "--epochs=4")
     assert figure(result, "accuracy") >= 0.85 and figure(result, "False") <= 0.2

@@ -51,22 +51,31 @@ struct Image {
     return sum;
   }
 
-  // The exact gradient of pixel p itself.
-  __device__ __forceinline__ CornerGradients<T> Interior(int p, const int (&index)[3],
-                                                         const Surface<T>& surface) const {
+  // The gradient to a fragment: to its weights and its depth, or to its weights' two slopes.
+  struct FragmentGrad {
+    T first[3], second[3];
+  };
+
+  __device__ __forceinline__ FragmentGrad GradAt(int p, const int (&index)[3]) const {
     const T* g = grad + p * channels();
-    if constexpr (kSource == Source::kColors) {
-      T shade[3];
-      Shades(index, p, p, shade);
-      return InteriorGradient(surface, shade);
-    } else if constexpr (kSource == Source::kFragments) {
-      CornerGradients<T> gradients = InteriorGradient(surface, {g[0], g[1], g[2]});
-      if (grad_depths[p] != 0) PushDepth(surface, grad_depths[p], gradients);
-      return gradients;
-    } else if constexpr (kSource == Source::kSlopes) {
-      return SlopesGradient(surface, {g[0], g[1], g[2]}, {g[3], g[4], g[5]});
-    } else {
+    FragmentGrad to = {};
+    if constexpr (kSource == Source::kColors) Shades(index, p, p, to.first);
+    if constexpr (kSource == Source::kFragments) to = {{g[0], g[1], g[2]}, {grad_depths[p], 0, 0}};
+    if constexpr (kSource == Source::kSlopes) to = {{g[0], g[1], g[2]}, {g[3], g[4], g[5]}};
+    return to;
+  }
+
+  // The exact gradient of one pixel.
+  __device__ __forceinline__ static CornerGradients<T> Interior(const Surface<T>& surface,
+                                                                const FragmentGrad& g) {
+    if constexpr (kSource == Source::kSlopes) {
+      return SlopesGradient(surface, g.first, g.second);
+    } else if constexpr (kSource == Source::kShaded) {
       return {};
+    } else {
+      CornerGradients<T> gradients = InteriorGradient(surface, g.first);
+      if (g.second[0] != 0) PushDepth(surface, g.second[0], gradients);
+      return gradients;
     }
   }
 

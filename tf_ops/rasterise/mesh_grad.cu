@@ -54,10 +54,10 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
   int index[3] = {-1, -1, -1};
   if (face != kNoFace && !image.mesh.Indices(face, index)) face = kNoFace;
   Surface<T> surface = {};
-  CornerGradients<T> interior;
+  typename decltype(image)::FragmentGrad grad = {};
   if (face != kNoFace) {
     surface = scene.SurfaceAt(LoadCorners(image.mesh, index), x, y);
-    interior = image.Interior(p, index, surface);
+    grad = image.GradAt(p, index);
   } else {
     boundaries = 0;
   }
@@ -72,7 +72,8 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
   if (kSource == Source::kShaded && !__any_sync(kAllLanes, boundaries)) return;
 
   const int column = table.TakeColumn(face, index);
-  table.SetPositions(column, interior);
+  table.SetPositions(column,
+                     face != kNoFace ? image.Interior(surface, grad) : CornerGradients<T>());
   for (; boundaries; boundaries &= boundaries - 1) {
     const int d = __ffs(boundaries) - 1;
     CornerGradients<T> gradients;
