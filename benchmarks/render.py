@@ -86,8 +86,9 @@ class Texture(Case):
         uv, *rest = (x[-1].astype(np.float64) for x in points)
         require_close("colors", results[0][-1], model(image, uv, *rest), 2e-4)
         # The lookup is linear in the texels.
-        totals = np.vdot(np.float64(results[1]), image), np.vdot(np.float64(results[0]), self.grad)
-        require_close("texels", *map(np.asarray, totals), 1e-4)
+        actual = np.vdot(np.float64(results[1]), image)
+        expected = np.vdot(np.float64(results[0]), self.grad)
+        require_close("texels", np.asarray(actual), np.asarray(expected), 1e-4)
         step = np.array([1e-9, 0])
         slope = (model(image, uv + step, *rest) - model(image, uv - step, *rest)) / 2e-9
         require_close("u", results[2][-1, ..., 0], (slope * self.grad[-1]).sum(-1), 2e-3)

@@ -11,8 +11,7 @@ from PIL import Image
 from diffops import render
 
 FOLDER = Path(__file__).parent / "data"
-PROJECTION = {"fov_y": 0.6, "near": 1.0, "far": 7.0}
-DISTANCE = 3.6
+DISTANCE, FIELD_OF_VIEW, NEAR, FAR = 3.6, 0.6, 1.0, 7.0
 
 
 class Spot(NamedTuple):
@@ -47,7 +46,9 @@ def load_texture(side: int) -> tf.Tensor:
 def look_from(directions: np.ndarray, points: tf.Tensor) -> tf.Tensor:
     """The points in clip space, as cameras in those directions see them."""
     eyes = DISTANCE * directions / np.linalg.norm(directions, axis=-1, keepdims=True)
-    return render.project(points, render.look_at(eyes), render.perspective(**PROJECTION))
+    return render.project(
+        points, render.look_at(eyes), render.perspective(FIELD_OF_VIEW, 1, NEAR, FAR)
+    )
 
 
 def albedo(spot: Spot, texture: tf.Tensor, fragments: render.Fragments) -> tf.Tensor:

@@ -15,8 +15,10 @@ from tests.support import ROOT
 @pytest.mark.parametrize(
     "public",
     [
-        *(getattr(diffops, name) for name in diffops.__all__ if callable(getattr(diffops, name))),
-        *(getattr(diffops.layers, name) for name in diffops.layers.__all__),
+        public
+        for module in (diffops, diffops.layers, diffops.render, diffops.dirt)
+        for name in module.__all__
+        if callable(public := getattr(module, name))
     ],
 )
 def test_docstring_example(public):
@@ -30,6 +32,8 @@ def test_docstring_example(public):
     ("page", "name", "shape"),
     [
         ("rasterise", "depth", (64, 64)),
+        ("antialias", "pixels", (64, 64, 1)),
+        ("render", "image", (120, 160, 3)),
         ("deformable", "output", (2, 300, 256)),
         ("conv1d", "output", (1000, 100, 16)),
         ("inner-product", "output", (8, 20, 1536)),

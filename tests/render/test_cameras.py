@@ -1,12 +1,9 @@
-import doctest
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.spatial.transform import Rotation
 
 import diffops
-from diffops.render import cameras
 from diffops.render.cameras import look_at, opencv_projection, opencv_view, perspective, project
 from tests.support import TOLERANCES, assert_close
 
@@ -54,11 +51,6 @@ def both_case(rng):
         x, y = (2 * np.array(pixel) / z + 1) / [WIDTH, HEIGHT] - 1
         expected[1, b, v] = x * z, -y * z, np.polyval(depths, z), z
     return [points, eye, target, up, fov_y, near, INTRINSICS, rotation.as_matrix(), shift], expected
-
-
-def test_docstring_examples():
-    result = doctest.testmod(cameras, verbose=False)
-    assert result.attempted >= len(cameras.__all__) and not result.failed
 
 
 def test_clip_coordinates(run, rng):

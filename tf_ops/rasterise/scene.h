@@ -1,4 +1,4 @@
-// The rasteriser's inputs, and its kernels. docs/rasterise.md states the conventions.
+// The rasteriser's inputs, and its kernels. docs/render.md states the conventions.
 #pragma once
 
 #include <algorithm>

@@ -20,7 +20,7 @@ def rasterise(
 
     Each pixel shows the nearest face at its centre, with colours interpolated in perspective, as
     in OpenGL but with row 0 at the top. The gradient to `vertices` includes the motion of
-    silhouettes, occlusions, creases and intersections. docs/rasterise.md has the conventions.
+    silhouettes, occlusions, creases and intersections. docs/render.md has the conventions.
 
     A batch axis that is 1 or absent is broadcast without a copy.
 
