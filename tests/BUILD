@@ -11,3 +11,10 @@ cc_test(
     target_compatible_with = [] if CUDA_ARCHS else ["@platforms//:incompatible"],
     deps = ["//tf_ops:all_ops"],
 )
+
+cc_binary(
+    name = "replay",
+    srcs = ["replay.cc"],
+    copts = COPTS,
+    deps = ["//tf_ops:all_ops"],
+)

@@ -4,7 +4,7 @@
 from diffops import _library  # noqa: F401
 
 # isort: split
-from diffops import dirt, layers, raw_ops, render
+from diffops import _vectorize_products, dirt, layers, raw_ops, render  # noqa: F401
 from diffops.ops.conv1d import conv1d
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized import quantized_inner_product

@@ -18,6 +18,8 @@ absl::Status Guard(Body body) {
     return body();
   } catch (const InvalidArgument& error) {
     return absl::InvalidArgumentError(error.what());
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("A diffops kernel ran out of host memory.");
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }

@@ -1,4 +1,8 @@
 // Registers every op's schema, shape function and kernels with TensorFlow.
+#include <unistd.h>
+
+#include <cmath>
+
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tensorflow/core/platform/tensor_float_32_utils.h"
@@ -62,6 +66,22 @@ class Kernel : public tf::OpKernel {
                [pool](std::function<void()> task) { pool->workers->Schedule(std::move(task)); }};
   }
 
+  // The allocators would wait ten seconds before failing, or promise memory that is not there.
+  absl::Status RequireRoom(tf::OpKernelContext* context, const Shape& shape, int element_size) const {
+    double bytes = element_size;
+    for (const int64_t size : shape.sizes) bytes *= size;
+    if (bytes < 1 << 30) return absl::OkStatus();
+    double limit = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
+    if (on_gpu_) {
+      const auto stats = context->device()->GetAllocator({})->GetStats();
+      limit = stats ? stats->bytes_limit.value_or(0) : 0;
+    }
+    if (limit <= 0 || bytes <= limit) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        Concat(op_.name, " needs ", std::ceil(bytes / (1 << 30)), " GiB for shape ", shape,
+               ", more than the ", std::floor(limit / (1 << 30)), " GiB of this device."));
+  }
+
   absl::Status Run(tf::OpKernelContext* context) const {
     Call call{attributes_, DeviceOf(context)};
     for (int i = 0; i < context->num_inputs(); ++i) call.inputs.push_back(View(context->input(i)));
@@ -73,12 +93,14 @@ class Kernel : public tf::OpKernel {
     for (const Shape& sizes : shapes) {
       tf::TensorShape shape;
       tf::Tensor* output;
+      TF_RETURN_IF_ERROR(RequireRoom(context, sizes, tf::DataTypeSize(output_type(call.outputs.size()))));
       TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes.sizes, &shape));
       TF_RETURN_IF_ERROR(context->allocate_output(call.outputs.size(), shape, &output));
       call.outputs.push_back(View(*output));
     }
     tf::Tensor scratch;
     if (const int64_t bytes = op_.ScratchBytes(call)) {
+      TF_RETURN_IF_ERROR(RequireRoom(context, {{bytes}}, 1));
       TF_RETURN_IF_ERROR(context->allocate_temp(tf::DT_UINT8, {bytes}, &scratch));
       call.SetScratch(scratch.data());
     }

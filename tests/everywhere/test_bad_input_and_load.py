@@ -1,0 +1,105 @@
+"""Spoilt calls, requests that are too large, repeatability, and long runs."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops.parallel_for import pfor
+
+import diffops
+from diffops._library import kernels
+from tests import fuzzing, scenes
+from tests.cases import CASES, names, results_of
+from tests.support import run_python
+
+
+def every_op():
+    ops = {"Rasterise"}
+    for function in vars(kernels).values():
+        ops.update(x for x in getattr(function, "__code__", every_op.__code__).co_consts if is_op(x))
+    return ops
+
+
+def is_op(name):
+    return isinstance(name, str) and name.startswith("Diffops>") and op_def_registry.get(name)
+
+
+def test_no_raw_op_crashes_on_spoilt_calls(device):
+    ran, refused = fuzzing.run(1500)
+    assert set(ran) == set(refused) | {"Diffops>Activation"} == every_op()
+
+
+def test_every_op_has_a_rule_for_vectorized_map():
+    assert every_op() <= set(pfor._pfor_converter_registry)
+
+
+TOO_LARGE = {
+    "rasterise": lambda: diffops.rasterise(
+        tf.zeros([1024, 1024, 1]), tf.zeros([2**20, 0, 4]), tf.zeros([0, 1]), []
+    ),
+    "antialias": lambda: diffops.rasterise(
+        tf.zeros([1024, 1024, 1]), tf.zeros([2**20, 0, 4]), tf.zeros([0, 1]), [], antialias=True
+    ),
+    "fragments": lambda: diffops.render.fragments(tf.zeros([2**20, 0, 4]), [], 16384, 16384),
+    "texture": lambda: diffops.render.texture(tf.zeros([1, 1, 2**20]), tf.zeros([1024, 1024, 2])),
+    "attention": lambda: diffops.deformable_attention(
+        tf.zeros([1, 1, 1, 2**20]), [(1, 1)], tf.zeros([1, 2**20, 1, 1, 0, 2]), tf.zeros([1, 2**20, 1, 1, 0])
+    ),
+    "conv1d": lambda: diffops.conv1d(
+        tf.zeros([1, 2**20, 1]), tf.zeros([1, 1, 2**20]), algorithm="direct"
+    ),
+    "inner product": lambda: diffops.inner_product(tf.zeros([2**20, 1]), tf.zeros([1, 2**20])),
+}
+
+
+@pytest.mark.parametrize("request_", TOO_LARGE)
+def test_terabytes_are_refused_and_the_next_call_works(device, request_):
+    with pytest.raises(tf.errors.ResourceExhaustedError, match="more than the .* of this device"):
+        TOO_LARGE[request_]()
+    assert diffops.rasterise(*scenes.rectangles(2, (-1, 1, -1, 1, 1, 0))).numpy().sum() == 4
+
+
+@pytest.mark.parametrize("name", names(lambda case: case.order and not case.is_layer))
+def test_deterministic_gradients_repeat(device, rng, case, determinism):
+    # Of several draws the largest, so that many threads add to each element.
+    drawn = (case.build(rng, "float32", varies=True) for _ in range(6))
+    function, arrays = max(drawn, key=lambda built: sum(x.size for x in built[1]))
+    step = tf.function(partial(results_of, case, function), autograph=False)
+    tensors = list(map(tf.constant, arrays))
+    runs = {
+        b"".join(x.numpy().tobytes() for x in step(*tensors))
+        for _ in range(100 if device == "gpu" else 5)
+    }
+    assert len(runs) == 1
+
+
+def memory_in_use(device):
+    """Of the process, and on the GPU of TensorFlow's allocator."""
+    with open("/proc/self/statm") as file:
+        resident = int(file.read().split()[1]) * 4096
+    on_gpu = tf.config.experimental.get_memory_info("GPU:0")["current"] if device == "gpu" else 0
+    return resident, on_gpu
+
+
+def print_growth(device, steps):
+    """Each step draws new sizes, runs one row forward and backward, and drops the results."""
+    rng, rows = np.random.default_rng(0), names(lambda case: case.order and not case.is_layer)
+    marks = []
+    with tf.device(device):
+        for step, name in zip(range(steps + 1), itertools.cycle(rows), strict=False):
+            if step in (steps // 4, steps):
+                marks.append(memory_in_use(device))
+            function, arrays = CASES[name].build(rng, "float32", varies=True)
+            results_of(CASES[name], function, *map(tf.constant, arrays))
+    print(*np.subtract(marks[1], marks[0]))
+
+
+@pytest.mark.slow
+def test_ten_thousand_steps_of_changing_shapes_do_not_grow_memory(device):
+    code = f"from {__name__} import print_growth; print_growth({device!r}, 10_000)"
+    resident, on_gpu = map(int, run_python("-c", code).stdout.split())
+    # A leak of one small tensor in each call would be over 7,500 times 256 bytes on the GPU.
+    assert resident < 24 * 2**20 and on_gpu < 2**20
