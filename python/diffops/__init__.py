@@ -5,6 +5,7 @@ from diffops import _library  # noqa: F401
 
 # isort: split
 from diffops import dirt, layers, raw_ops, render
+from diffops._accelerate import accelerate
 from diffops.ops.conv1d import conv1d
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized import quantized_inner_product
@@ -13,6 +14,7 @@ from diffops.ops.sampling import deformable_attention, deformable_conv2d
 
 __version__ = "0.1.0"
 __all__ = [
+    "accelerate",
     "conv1d",
     "deformable_attention",
     "deformable_conv2d",

@@ -1,0 +1,235 @@
+"""diffops.accelerate."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras.layers import Conv1D, Dense
+
+import diffops
+from tests.support import TOLERANCES, assert_all_close, assert_close, randomise
+
+CLOSE = TOLERANCES["float32"]
+
+
+class Doubled(Dense):
+    def call(self, inputs):
+        return 2 * super().call(inputs)
+
+
+class Block(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.dense = Dense(4)
+
+    def call(self, inputs):
+        return self.dense(inputs)
+
+
+def sequential():
+    return keras.Sequential(
+        [
+            keras.Input((12, 4)),
+            Conv1D(6, 3, padding="causal", dilation_rate=2, activation="gelu", name="first"),
+            keras.layers.LayerNormalization(name="norm"),
+            Conv1D(4, 2, strides=2, groups=2, use_bias=False, name="second"),
+            Dense(3, activation="softmax", name="head"),
+        ],
+        name="chain",
+    )
+
+
+def nested():
+    shared = Dense(4, activation="tanh", name="shared")
+    inputs = keras.Input((12, 4))
+    inner = keras.Model(inputs, shared(inputs) * 2, name="inner")
+    inputs = keras.Input((12, 4), name="signal")
+    return keras.Model(inputs, sequential()(inner(inner(inputs)) + shared(inputs)), name="outer")
+
+
+def nested_and_saveable():
+    """Keras cannot reload a layer, its own too, that is shared between levels of nesting."""
+    shared, inputs = Dense(4, activation="tanh"), keras.Input((12, 4))
+    return keras.Model(inputs, sequential()(shared(shared(inputs))))
+
+
+def layers_of(model):
+    found = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
+    return found + [x for part in found if isinstance(part, keras.Model) for x in layers_of(part)]
+
+
+@pytest.fixture
+def x(rng):
+    return rng.standard_normal((8, 12, 4), np.float32)
+
+
+@pytest.mark.parametrize("make", [sequential, nested])
+def test_outputs_are_the_same_and_the_original_keeps_its_layers(run, make, rng, x):
+    model = make()
+    randomise(model, rng)
+    layers, config, expected = layers_of(model), model.to_json(), model(x).numpy()
+    fast = diffops.accelerate(model)
+    assert_close(run(lambda x: fast(tf.ensure_shape(x, [None, 12, 4])), x), expected, CLOSE)
+    assert [layer.name for layer in layers_of(fast)] == [layer.name for layer in layers]
+    assert not {type(layer) for layer in layers_of(fast)} & {Conv1D, Dense}
+    assert fast.name == model.name and type(fast) is type(model)
+    assert layers_of(model) == layers and model.to_json() == config
+    np.testing.assert_array_equal(model(x), expected)
+
+
+def test_lists_what_it_replaced(capsys):
+    fast = diffops.accelerate(nested())
+    assert fast.acceleration.replaced == {
+        "inner/shared": "InnerProduct",
+        "chain/first": "Conv1D",
+        "chain/second": "Conv1D",
+        "chain/head": "InnerProduct",
+    }
+    assert "Replaced chain/first with Conv1D\n" in capsys.readouterr().out
+    again = diffops.accelerate(fast, verbose=False).acceleration
+    assert not again.replaced and not again.left and not capsys.readouterr().out
+
+
+def test_layers_stay_shared_and_weights_are_the_originals():
+    model = nested()
+    fast = diffops.accelerate(model)
+    assert fast.get_layer("shared") is fast.get_layer("inner").get_layer("shared")
+    assert list(map(id, fast.weights)) == list(map(id, model.weights))
+
+
+def test_frozen_layers_and_weights_stay_frozen_and_can_thaw():
+    model = nested()
+    chain = model.get_layer("chain")
+    chain.trainable = False
+    chain.get_layer("norm").trainable = True
+    model.get_layer("shared").bias.trainable = False
+    flags = [layer.trainable for layer in layers_of(model)]
+    trained = list(map(id, model.trainable_weights))
+    fast = diffops.accelerate(model)
+    for each in model, fast:
+        assert [layer.trainable for layer in layers_of(each)] == flags
+        assert list(map(id, each.trainable_weights)) == trained
+    fast.trainable = False  # TensorFlow ignores an assignment of the present value.
+    fast.trainable = True
+    assert len(fast.trainable_weights) == len(fast.weights)
+
+
+def test_dtype_policies_outlast_the_global_one(device, mixed_precision, x):
+    model = keras.Sequential([keras.Input((12, 4)), Conv1D(4, 3), Dense(2, dtype="float64")])
+    keras.config.set_dtype_policy("float32")
+    fast = diffops.accelerate(model)
+    policies = [layer.dtype_policy.name for layer in (fast, *fast.layers)]
+    assert policies == [f"mixed_{mixed_precision}"] * 2 + ["float64"]
+    assert_close(fast(x).numpy(), model(x).numpy(), 2 * TOLERANCES[mixed_precision])
+
+
+def test_trains_as_the_original_with_penalties_and_constraints(device, rng, x):
+    options = {
+        "activation": lambda x: x * keras.ops.tanh(x),
+        "kernel_regularizer": lambda w: 0.1 * keras.ops.sum(w**2),
+        "bias_regularizer": "l2",
+        "activity_regularizer": keras.regularizers.L2(1e-3),
+        "kernel_constraint": keras.constraints.MaxNorm(0.3),
+        "bias_constraint": "non_neg",
+    }
+    inputs = keras.Input((12, 4))
+    model = keras.Model(inputs, Dense(2, **options)(Conv1D(4, 3, **options)(inputs)))
+    randomise(model, rng)
+    start, y = model.get_weights(), rng.standard_normal((8, 10, 2), np.float32)
+
+    def train(model):
+        model.set_weights(start)
+        model.compile("sgd", lambda y, found: (y - found) ** 2)
+        losses = model.fit(x, y, epochs=3, shuffle=False, verbose=0).history["loss"]
+        return [np.array(losses), *model.get_weights()]
+
+    expected = train(model)
+    assert expected[0][-1] < expected[0][0]
+    assert_all_close(train(diffops.accelerate(model)), expected, CLOSE)
+
+
+def test_masks_and_structures_of_inputs_and_outputs_survive(device, rng):
+    inputs = {"words": keras.Input((5,), dtype="int32", name="words")}
+    hidden = Dense(4, name="hidden")(keras.layers.Embedding(9, 4, mask_zero=True)(inputs["words"]))
+    model = keras.Model(inputs, {"mean": keras.layers.GlobalAveragePooling1D()(hidden)})
+    randomise(model, rng)
+    fast, words = diffops.accelerate(model), {"words": np.array([[3, 4, 0, 0, 0]])}
+    table, kernel, bias = model.get_weights()
+    expected = table[None, 3:5].mean(1) @ kernel + bias
+    assert fast.acceleration.replaced == {"hidden": "InnerProduct"}
+    assert_close(fast(words)["mean"].numpy(), expected, CLOSE)
+
+
+@pytest.mark.parametrize("make", [sequential, nested_and_saveable])
+def test_saves_and_reloads(device, make, x, tmp_path):
+    model = make()
+    fast = diffops.accelerate(model)
+    fast.save(tmp_path / "fast.keras")
+    fast.export(tmp_path / "exported", verbose=False)
+    model.save(tmp_path / "original.keras")
+    loaded, original = (
+        keras.saving.load_model(tmp_path / f"{n}.keras") for n in ("fast", "original")
+    )
+    assert list(map(type, layers_of(loaded))) == list(map(type, layers_of(fast)))
+    assert len(loaded.weights) == len(model.weights)
+    exported = tf.saved_model.load(tmp_path / "exported")
+    for each in loaded, original, exported.serve:
+        assert_close(each(x).numpy(), model(x).numpy(), CLOSE)
+
+
+def test_an_unbuilt_model_stays_unbuilt(device, x):
+    inner = keras.Sequential([Dense(3), keras.layers.Lambda(lambda x: x + 1)])
+    model = keras.Sequential([Conv1D(4, 3), keras.layers.LayerNormalization(), inner])
+    fast = diffops.accelerate(model)
+    assert not fast.built and len(fast.acceleration.replaced) == 2
+    output = fast(x).numpy()
+    assert not model.built and not model.weights
+    model.build(x.shape)
+    model.set_weights(fast.get_weights())
+    assert_close(output, model(x).numpy(), CLOSE)
+
+
+def test_leaves_what_it_cannot_replace_exactly(x, capsys):
+    left = [
+        Doubled(4, name="subclass"),
+        Dense(4, lora_rank=2, name="lora"),
+        Conv1D(4, 3, name="later_lora"),
+        Dense(4, name="bytes"),
+        keras.layers.TimeDistributed(Dense(4, name="dense"), name="wrapper"),
+    ]
+    model = keras.Sequential([keras.Input((12, 4)), *left])
+    left[2].enable_lora(2)
+    left[3].quantize("int8")
+    fast = diffops.accelerate(model)
+    assert fast.layers == left and not fast.acceleration.replaced
+    assert fast.acceleration.left == {
+        "subclass": "Doubled is a subclass, which may compute otherwise",
+        "lora": "it has LoRA",
+        "later_lora": "it has LoRA",
+        "bytes": "it is quantized to int8",
+        "wrapper/dense": "it is inside a TimeDistributed",
+    }
+    assert "Left lora: it has LoRA\n" in capsys.readouterr().out
+    np.testing.assert_array_equal(fast(x), model(x))
+
+
+def test_warns_of_a_nested_subclassed_model(device, x):
+    block = Block(name="block")
+    model = keras.Sequential([keras.Input((12, 4)), block, Dense(2, name="head")])
+    with pytest.warns(UserWarning, match=r"subclassed model 'block' \(Block\)"):
+        fast = diffops.accelerate(model)
+    assert fast.layers[0] is block and type(block.dense) is Dense
+    assert list(fast.acceleration.left) == ["block"]
+    assert list(fast.acceleration.replaced) == ["head"]
+    assert_close(fast(x).numpy(), model(x).numpy(), CLOSE)
+
+
+def test_refuses_other_kinds_of_model():
+    class OwnTraining(keras.Sequential):
+        pass
+
+    for model in Block(), OwnTraining([Dense(2)]):
+        with pytest.raises(ValueError, match=f"got the subclassed model {type(model).__name__}"):
+            diffops.accelerate(model)
+    with pytest.raises(ValueError, match=r"`model` must be a Sequential or Functional.*got Dense"):
+        diffops.accelerate(Dense(2))
