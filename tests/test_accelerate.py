@@ -1,5 +1,8 @@
 """diffops.accelerate."""
 
+import copy
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -24,6 +27,11 @@ class Block(keras.Model):
 
     def call(self, inputs):
         return self.dense(inputs)
+
+
+class Unsaveable(keras.Regularizer):
+    def __call__(self, weight):
+        return 0.1 * keras.ops.sum(weight**2)
 
 
 def sequential():
@@ -126,7 +134,7 @@ def test_dtype_policies_outlast_the_global_one(device, mixed_precision, x):
 def test_trains_as_the_original_with_penalties_and_constraints(device, rng, x):
     options = {
         "activation": lambda x: x * keras.ops.tanh(x),
-        "kernel_regularizer": lambda w: 0.1 * keras.ops.sum(w**2),
+        "kernel_regularizer": Unsaveable(),
         "bias_regularizer": "l2",
         "activity_regularizer": keras.regularizers.L2(1e-3),
         "kernel_constraint": keras.constraints.MaxNorm(0.3),
@@ -233,3 +241,31 @@ def test_refuses_other_kinds_of_model():
             diffops.accelerate(model)
     with pytest.raises(ValueError, match=r"`model` must be a Sequential or Functional.*got Dense"):
         diffops.accelerate(Dense(2))
+
+
+def test_an_accelerated_copy_can_be_quantized_on_its_own(x):
+    model = sequential()
+    expected, fast = model(x).numpy(), diffops.accelerate(copy.deepcopy(model))
+    assert not set(map(id, fast.weights)) & set(map(id, model.weights))
+    fast.get_layer("head").quantize("int8")
+    assert fast.get_layer("head").kernel.dtype == "int8"
+    assert_close(fast(x).numpy(), expected, 2 / 127)
+    np.testing.assert_array_equal(model(x), expected)
+
+
+def test_takes_a_model_that_was_quantized_as_a_whole(x):
+    model = keras.Sequential([keras.Input((12, 4)), Conv1D(4, 3, name="c"), Dense(2, name="d")])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That Conv1D cannot be quantized.
+        model.quantize("int8")
+    fast = diffops.accelerate(model)
+    assert list(fast.acceleration.replaced) == ["c"] and list(fast.acceleration.left) == ["d"]
+    assert_close(fast(x).numpy(), model(x).numpy(), CLOSE)
+
+
+def test_sparse_inputs_stay_sparse(rng):
+    inputs = keras.Input((4,), sparse=True)
+    model = keras.Model(inputs, Dense(2)(inputs))
+    fast, x = diffops.accelerate(model), tf.sparse.from_dense(tf.eye(4))
+    assert fast.input.sparse
+    assert_close(fast(x).numpy(), model.get_weights()[0], CLOSE)
