@@ -1,0 +1,138 @@
+"""Writes what later releases must still load and match, into tests/data/released.
+
+It only adds: the schemas of ops that are not in ops.pbtxt yet, and the models of a version that has
+no folder yet. Run it after adding an op, and for a release. Write a release's models with the
+oldest Keras that it supports, since Keras does not load the files of its later versions.
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.core.framework.op_def_pb2 import OpDef, OpList
+from tensorflow.python.client import pywrap_tf_session
+
+import diffops
+from diffops import layers, render
+
+RELEASED = Path(__file__).resolve().parent.parent / "tests/data/released"
+
+
+def registered_schemas() -> dict[str, OpDef]:
+    buffer = pywrap_tf_session.TF_GetAllOpList()
+    try:
+        ops = OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
+    finally:
+        pywrap_tf_session.TF_DeleteBuffer(buffer)
+    return {op.name: op for op in ops if op.name.startswith("Diffops>") or op.name == "Rasterise"}
+
+
+def read_schemas(path: Path) -> dict[str, OpDef]:
+    return {op.name: op for op in text_format.Parse(path.read_text(), OpList()).op}
+
+
+def add_schemas(path: Path) -> list[str]:
+    """Appends the schemas that the file lacks, and returns their names."""
+    known = read_schemas(path) if path.exists() else {}
+    new = [op for name, op in sorted(registered_schemas().items()) if name not in known]
+    with path.open("a") as file:
+        file.write(text_format.MessageToString(OpList(op=new), use_short_repeated_primitives=True))
+    return [op.name for op in new]
+
+
+def make_inputs(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def uniform(*shape: int) -> np.ndarray:
+        return rng.random(shape, np.float32)
+
+    corners = np.array([[-1, -1, -0.3, 1], [0.8, -0.7, 0, 1], [0, 0.8, 0.3, 1]], np.float32)
+    return {
+        "background": uniform(2, 6, 8, 4),
+        "vertices": np.concatenate([corners, corners[:, [1, 0, 2, 3]]]) + 0.2 * uniform(2, 6, 4),
+        "colors": uniform(2, 6, 4),
+        "faces": np.tile(np.arange(6, dtype=np.int32).reshape(2, 3), (2, 1, 1)),
+        "signal": uniform(2, 5, 4) - 0.5,
+        "references": uniform(2, 3, 2),
+    }
+
+
+def make_model(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> keras.Model:
+    inputs = {n: keras.Input(x.shape[1:], dtype=x.dtype.name, name=n) for n, x in arrays.items()}
+    scene = [inputs[name] for name in ("background", "vertices", "colors", "faces")]
+    sharp, smooth = layers.Rasterise()(scene), layers.Rasterise(antialias=True)(scene)
+    maps = [sharp, layers.DCNv4(groups=2, strides=2)(smooth)]
+    # "auto" may choose TensorFlow's own convolution, and leave ours out of the graph.
+    query = layers.Conv1D(4, 3, activation="gelu", algorithm="direct")(inputs["signal"])
+    seen = layers.DeformableAttention(2, 2, 2)(query, maps, inputs["references"])
+    # It reads an input, so that no device's rounding can tip a value into the next int8 step.
+    quantized = layers.InnerProduct(3)
+    outputs = {
+        "sharp": sharp,
+        "smooth": smooth,
+        "float": layers.InnerProduct(3, activation="tanh")(seen),
+        "int8": keras.ops.stop_gradient(quantized(inputs["signal"])),
+    }
+    model = keras.Model(inputs, outputs, name="every_layer")
+    model.set_weights([0.4 * rng.standard_normal(weight.shape) for weight in model.weights])
+    quantized.quantize("int8")
+    return model
+
+
+def draw(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Textures the mesh with the background, and takes its colours for coordinates."""
+
+    def shader(found: render.Fragments) -> tf.Tensor:
+        uv, slopes = render.interpolate(
+            inputs["colors"][..., :2], inputs["faces"], found, derivatives=True
+        )
+        return render.texture(inputs["background"], uv, uv_derivatives=slopes, filter="mipmap")
+
+    return {"image": render.shade(shader, inputs["vertices"], inputs["faces"], 6, 8)}
+
+
+def write_models(folder: Path) -> None:
+    """`values.npz` has `input.*`, and `output.*`, `cotangent.*` and `gradient.*` by function."""
+    rng = np.random.default_rng(0)
+    arrays = make_inputs(rng)
+    model = make_model(arrays, rng)
+    values = {f"input.{name}": x for name, x in arrays.items()}
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    for label, function in {"serve": lambda inputs: model(inputs), "render": draw}.items():
+        # Known sizes keep the graph small.
+        specs = {n: tf.TensorSpec(x.shape, x.dtype, n) for n, x in arrays.items()}
+        archive.add_endpoint(label, function, [specs])
+        inputs = {name: tf.constant(x) for name, x in arrays.items()}
+        floats = {name: x for name, x in inputs.items() if x.dtype.is_floating}
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            outputs = function(inputs)
+        cotangents = {n: tf.constant(rng.random(x.shape, np.float32)) for n, x in outputs.items()}
+        gradients = tape.gradient(outputs, floats, cotangents)
+        for kind, found in {
+            "output": outputs,
+            "cotangent": cotangents,
+            "gradient": gradients,
+        }.items():
+            values |= {f"{label}.{kind}.{n}": x.numpy() for n, x in found.items() if x is not None}
+    archive.write_out(str(folder / "saved_model"), verbose=False)
+    model.save(folder / "model.keras")
+    np.savez_compressed(folder / "values.npz", allow_pickle=False, **values)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=RELEASED)
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    print("Added schemas:", ", ".join(add_schemas(folder / "ops.pbtxt")) or "none")
+    if not (folder / diffops.__version__).exists():
+        with tf.device("/cpu:0"):
+            write_models(folder / diffops.__version__)
+        print("Added the models of", diffops.__version__)
+
+
+if __name__ == "__main__":
+    main()
