@@ -33,6 +33,7 @@ def test_docstring_example(public):
         ("deformable", "output", (2, 300, 256)),
         ("conv1d", "output", (1000, 100, 16)),
         ("inner-product", "output", (8, 20, 1536)),
+        ("models", "output", (8, 92, 4)),
     ],
 )
 def test_page_examples(page, name, shape):
