@@ -7,7 +7,6 @@ import argparse
 import collections
 import itertools
 import struct
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +18,21 @@ from tests.cases import CASES, names, results_of
 
 # In the order of DType in tf_ops/core/op.h.
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
-INTEGERS = [0, 1, 2, -1, 7, 2**15, 2**24 + 1, 2**31 - 1, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63)]
+INTEGERS = [
+    0,
+    1,
+    2,
+    -1,
+    7,
+    2**15,
+    2**24 + 1,
+    2**31 - 1,
+    2**31,
+    -(2**31),
+    2**62,
+    2**63 - 1,
+    -(2**63),
+]
 FLOATS = [np.nan, np.inf, -np.inf, 0, 1, -1, 1e-40, 1e-20, 1e9, -3e9, 1e19, 3e38, -1e300]
 HUGE = 2**44  # A size that only an empty tensor can have.
 
@@ -210,10 +223,8 @@ def main():
     if args.write:
         args.write.writelines(map(bytes, itertools.islice(calls(args.seed), args.count)))
         return args.write.close()
-    start = time.perf_counter()
     ran, refused = run(args.count, args.seed)
-    seconds = time.perf_counter() - start
-    print(f"{ran.total()} calls of {len(ran)} ops ran, and {refused.total()} were refused, in {seconds:.0f} s.")
+    print(f"{ran.total()} calls of {len(ran)} ops ran, and {refused.total()} were refused.")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,9 @@ class Loop:
 
     def call(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         types = [output.dtype for output in self.op.outputs]
-        return list(pfor._create_op(self.op.type, inputs, types, attrs=self.op.node_def.attr).outputs)
+        return list(
+            pfor._create_op(self.op.type, inputs, types, attrs=self.op.node_def.attr).outputs
+        )
 
 
 def register(*names: str) -> Any:
@@ -89,7 +91,9 @@ def register(*names: str) -> Any:
 
     def decorate(convert: Any) -> Any:
         for name in names:
-            pfor.RegisterPFor(name)(lambda given: [pfor.wrap(x, True) for x in convert(Loop(given))])
+            pfor.RegisterPFor(name)(
+                lambda given: [pfor.wrap(x, True) for x in convert(Loop(given))]
+            )
         return convert
 
     return decorate

@@ -1,7 +1,7 @@
 """The rules of `_vectorize` for ops with weights.
 
-Turns that share the weights fold into the batch. Where each turn has its own weights, or gets its own
-gradient to them, the op becomes one `tf.einsum`.
+Turns that share the weights fold into the batch. Where each turn has its own weights, or gets its
+own gradient to them, the op becomes one `tf.einsum`.
 """
 
 import tensorflow as tf

@@ -19,7 +19,9 @@ from tests.support import run_python
 def every_op():
     ops = {"Rasterise"}
     for function in vars(kernels).values():
-        ops.update(x for x in getattr(function, "__code__", every_op.__code__).co_consts if is_op(x))
+        ops.update(
+            x for x in getattr(function, "__code__", every_op.__code__).co_consts if is_op(x)
+        )
     return ops
 
 
@@ -46,7 +48,10 @@ TOO_LARGE = {
     "fragments": lambda: diffops.render.fragments(tf.zeros([2**20, 0, 4]), [], 16384, 16384),
     "texture": lambda: diffops.render.texture(tf.zeros([1, 1, 2**20]), tf.zeros([1024, 1024, 2])),
     "attention": lambda: diffops.deformable_attention(
-        tf.zeros([1, 1, 1, 2**20]), [(1, 1)], tf.zeros([1, 2**20, 1, 1, 0, 2]), tf.zeros([1, 2**20, 1, 1, 0])
+        tf.zeros([1, 1, 1, 2**20]),
+        [(1, 1)],
+        tf.zeros([1, 2**20, 1, 1, 0, 2]),
+        tf.zeros([1, 2**20, 1, 1, 0]),
     ),
     "conv1d": lambda: diffops.conv1d(
         tf.zeros([1, 2**20, 1]), tf.zeros([1, 1, 2**20]), algorithm="direct"
@@ -57,7 +62,7 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("request_", TOO_LARGE)
 def test_terabytes_are_refused_and_the_next_call_works(device, request_):
-    with pytest.raises(tf.errors.ResourceExhaustedError, match="more than the .* of this device"):
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=r"more than the .* of this device"):
         TOO_LARGE[request_]()
     assert diffops.rasterise(*scenes.rectangles(2, (-1, 1, -1, 1, 1, 0))).numpy().sum() == 4
 

@@ -28,7 +28,9 @@ def recurrence(case, function, looped):
         state = tensors[case.state]
         if looped:
             body = lambda i, state: (i + 1, turn(state))  # noqa: E731
-            return tf.while_loop(lambda i, _: i < TURNS, body, (0, state), maximum_iterations=TURNS)[1]
+            return tf.while_loop(
+                lambda i, _: i < TURNS, body, (0, state), maximum_iterations=TURNS
+            )[1]
         for _ in range(TURNS):
             state = turn(state)
         return state

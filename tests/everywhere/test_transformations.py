@@ -126,7 +126,9 @@ def test_in_a_parallel_dataset_map(eager, rng, case, built, tolerance):
 @every
 def test_concurrent_calls(run, rng, case, built, tolerance):
     function, arrays = built
-    items = [list(map(tf.constant, x)) for x in zip(*(variants(rng, x, 4) for x in arrays), strict=True)]
+    items = [
+        list(map(tf.constant, x)) for x in zip(*(variants(rng, x, 4) for x in arrays), strict=True)
+    ]
 
     def sized(*tensors):
         return results_of(case, function, *shaped(tensors, arrays))
@@ -170,7 +172,10 @@ def test_higher_derivatives_match_finite_differences(run, eager, rng, built):
     def both(*tensors):
         tensors = shaped(tensors, arrays)
         constants = list(map(tf.constant, tangents))
-        return [forward_mode(function, constants, *tensors), *second_order(function, constants, *tensors)]
+        return [
+            forward_mode(function, constants, *tensors),
+            *second_order(function, constants, *tensors),
+        ]
 
     for actual, after, before in zip(run(both, *arrays), moved(1e-6), moved(-1e-6), strict=True):
         assert_close(actual, (after - before) / 2e-6, 1e-6)
