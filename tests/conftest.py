@@ -32,6 +32,7 @@ def pytest_addoption(parser):
         choices=["cpu", "gpu"],
         help="test on this device alone, and fail if it is missing (default: all present)",
     )
+    parser.addoption("--huge", action="store_true", help="also run tests that need 60 GB")
     parser.addoption("--require-opengl", action="store_true", help="fail, not skip, without OpenGL")
 
 

@@ -100,9 +100,10 @@ def calls_of(case, rng):
     calls = []
 
     def record(op, inputs, attributes, outputs, *_, **__):
+        op = tf.compat.as_str(op)
         if op.startswith("Diffops>") or op == "Rasterise":
             given = dict(zip(attributes[::2], attributes[1::2], strict=True))
-            arrays = [np.array(tf.convert_to_tensor(x)) for x in inputs]
+            arrays = [np.asarray(tf.convert_to_tensor(x).numpy()) for x in inputs]
             calls.append(Call(op, _attributes(op, given), arrays, [x.dtype.name for x in outputs]))
 
     function, arrays = case.build(rng, str(rng.choice(case.dtypes)), varies=True)
