@@ -5,6 +5,7 @@ from diffops import _library  # noqa: F401
 
 # isort: split
 from diffops import dirt, layers, raw_ops, render
+from diffops._portable import portable
 from diffops.ops.conv1d import conv1d
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized import quantized_inner_product
@@ -19,6 +20,7 @@ __all__ = [
     "dirt",
     "inner_product",
     "layers",
+    "portable",
     "quantized_inner_product",
     "rasterise",
     "raw_ops",

@@ -7,6 +7,8 @@ import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
 from diffops._library import kernels
+from diffops._portable import is_portable
+from diffops.ops import _stock_products
 from diffops.ops._arguments import require_choice
 
 ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid")
@@ -23,6 +25,8 @@ def to_activation(activation: str | None) -> str:
 def activate(inputs: tf.Tensor, activation: str) -> tf.Tensor:
     if activation == "linear":
         return inputs
+    if is_portable():
+        return _stock_products.activate(inputs, activation)
     return kernels.diffops_activation(inputs, activation=activation)
 
 

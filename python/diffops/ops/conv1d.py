@@ -5,9 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from diffops._library import kernels
-from diffops.ops import _stock_conv1d
+from diffops._portable import is_portable
+from diffops.ops import _stock_conv1d, _stock_products
 from diffops.ops._arguments import FLOATS, TensorLike, require_choice, to_count, to_floats
 from diffops.ops._gradients import attributes_of, is_wanted
+from diffops.ops._stock_tensors import stand_in
 from diffops.ops.activation import activate, fuse, grad_before_activation, to_activation
 
 ALGORITHMS = ("auto", "direct", "winograd")
@@ -67,6 +69,15 @@ def conv1d(
     }
     given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
     inputs, kernel, *biases = to_floats(given, FLOATS)
+    if is_portable():
+        return stand_in(
+            kernels.diffops_conv1d,
+            _stock_products.conv1d,
+            [inputs, kernel, biases],
+            name or "conv1d",
+            activation=activation,
+            **options,
+        )
     if algorithm == "auto" and _stock_conv1d.is_faster(inputs, kernel, biases, **options):
         with tf.name_scope(name or "conv1d"):
             return activate(_stock_conv1d.convolve(inputs, kernel, biases, **options), activation)

@@ -5,8 +5,11 @@ from functools import partial
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import is_portable
+from diffops.ops import _stock_products
 from diffops.ops._arguments import FLOATS, TensorLike, to_floats
 from diffops.ops._gradients import is_wanted
+from diffops.ops._stock_tensors import stand_in
 from diffops.ops.activation import (
     fuse,
     grad_before_activation,
@@ -46,6 +49,15 @@ def inner_product(
     """
     given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
     inputs, kernel, *biases = to_floats(given, FLOATS)
+    if is_portable():
+        return stand_in(
+            kernels.diffops_inner_product,
+            _stock_products.inner_product,
+            [inputs, kernel, biases],
+            name or "inner_product",
+            transpose_kernel=bool(transpose_kernel),
+            activation=to_activation(activation),
+        )
     return fuse(
         lambda fused: kernels.diffops_inner_product(
             inputs,

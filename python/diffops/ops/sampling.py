@@ -1,11 +1,15 @@
-"""Deformable attention and DCNv4, and their gradients."""
+"""Deformable attention and DCNv4, and their gradients to any order."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import is_portable
+from diffops.ops import _stock_sampling
 from diffops.ops._arguments import (
     FLOATS,
     TensorLike,
@@ -17,9 +21,10 @@ from diffops.ops._arguments import (
     to_pair,
 )
 from diffops.ops._gradients import attributes_of
+from diffops.ops._stock_sampling import MAX_LEVEL_SIDE, gradients_of_gradients
+from diffops.ops._stock_tensors import stand_in
 
 SAMPLINGS = ("bilinear", "discrete")
-_MAX_LEVEL_SIDE = 2**24
 
 Size = int | Sequence[int]
 
@@ -72,16 +77,23 @@ def deformable_attention(
     shapes = to_indices("level_shapes", level_shapes)
     pixels = value.shape[1] if value.shape.rank == 4 else None
     check_visible(level_shapes, shapes, pixels, _check_level_shapes)
-    return kernels.diffops_deformable_attention(
+    inputs = [
         value,
         shapes,
         to_coordinates("locations", locations, value.dtype),
         to_coordinates("weights", weights, value.dtype),
-        softmax=bool(softmax),
-        points_per_level=[] if points_per_level is None else list(points_per_level),
-        sampling=sampling,
-        name=name,
-    )
+    ]
+    options: dict[str, Any] = {
+        "softmax": bool(softmax),
+        "points_per_level": [] if points_per_level is None else list(points_per_level),
+        "sampling": sampling,
+    }
+    op = kernels.diffops_deformable_attention
+    if is_portable():
+        return stand_in(
+            op, _stock_sampling.attention, inputs, name or "deformable_attention", **options
+        )
+    return op(*inputs, **options, name=name)
 
 
 def _check_level_shapes(shapes: np.ndarray, pixels: int) -> None:
@@ -89,9 +101,9 @@ def _check_level_shapes(shapes: np.ndarray, pixels: int) -> None:
         return  # The op says so.
     sizes = shapes.tolist()
     for size in sizes:
-        if min(size) < 0 or max(size) > _MAX_LEVEL_SIDE:
+        if min(size) < 0 or max(size) > MAX_LEVEL_SIDE:
             raise ValueError(
-                f"`level_shapes` must hold sizes from 0 to {_MAX_LEVEL_SIDE}, got {size}."
+                f"`level_shapes` must hold sizes from 0 to {MAX_LEVEL_SIDE}, got {size}."
             )
     if (total := sum(height * width for height, width in sizes)) != pixels:
         raise ValueError(
@@ -141,15 +153,22 @@ def deformable_conv2d(
         TensorShape([1, 8, 8, 64])
     """
     [images] = to_floats({"images": images}, FLOATS)
-    return kernels.diffops_deformable_conv2d(
+    inputs = [
         images,
         to_coordinates("offsets", offsets, images.dtype),
         to_coordinates("weights", weights, images.dtype),
+    ]
+    options: dict[str, Any] = {
         **window_attributes(kernel_size, strides, padding, dilation_rate),
-        offset_scale=float(offset_scale),
-        remove_center=bool(remove_center),
-        name=name,
-    )
+        "offset_scale": float(offset_scale),
+        "remove_center": bool(remove_center),
+    }
+    op = kernels.diffops_deformable_conv2d
+    if is_portable():
+        return stand_in(
+            op, _stock_sampling.convolution, inputs, name or "deformable_conv2d", **options
+        )
+    return op(*inputs, **options, name=name)
 
 
 def window_attributes(
@@ -169,16 +188,49 @@ def window_attributes(
     }
 
 
+def _attention_options(op: tf.Operation) -> dict[str, Any]:
+    return attributes_of(op, "softmax", "points_per_level", "sampling")
+
+
+def _convolution_options(op: tf.Operation) -> dict[str, Any]:
+    return attributes_of(
+        op, "kernel_size", "strides", "padding", "dilation_rate", "offset_scale", "remove_center"
+    )
+
+
 @tf.RegisterGradient("Diffops>DeformableAttention")
 def _attention_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
     value, locations, weights = kernels.diffops_deformable_attention_grad(
-        *op.inputs, grad, **attributes_of(op, "softmax", "points_per_level", "sampling")
+        *op.inputs, grad, **_attention_options(op)
     )
     return [value, None, locations, weights]
 
 
 @tf.RegisterGradient("Diffops>DeformableConv2D")
 def _convolution_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor]:
-    window = attributes_of(op, "kernel_size", "strides", "padding", "dilation_rate")
-    options = attributes_of(op, "offset_scale", "remove_center")
-    return list(kernels.diffops_deformable_conv2d_grad(*op.inputs, grad, **window, **options))
+    return list(
+        kernels.diffops_deformable_conv2d_grad(*op.inputs, grad, **_convolution_options(op))
+    )
+
+
+# Higher orders go through stock ops. So does forward mode, which TensorFlow derives from these.
+
+
+@tf.RegisterGradient("Diffops>DeformableAttentionGrad")
+def _attention_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    value, level_shapes, locations, weights, grad = op.inputs
+    attend = partial(_stock_sampling.attention, **_attention_options(op), round_once=True)
+    to_value, *to_others = gradients_of_gradients(
+        lambda value, *points: attend(value, level_shapes, *points),
+        [value, locations, weights],
+        grad,
+        upstream,
+    )
+    return [to_value, None, *to_others]
+
+
+@tf.RegisterGradient("Diffops>DeformableConv2DGrad")
+def _convolution_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor]:
+    *inputs, grad = op.inputs
+    convolve = partial(_stock_sampling.convolution, **_convolution_options(op), round_once=True)
+    return gradients_of_gradients(convolve, inputs, grad, upstream)

@@ -1,0 +1,110 @@
+"""conv1d, the inner product and their activations, in stock ops that TFLite has as builtins."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from diffops.ops._stock_tensors import Extent, extents, widen
+
+_ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "linear": lambda x: x,
+    "relu": tf.nn.relu,
+    # tf.nn.gelu rounds the constant to float32. TFLite has no Erfc, but knows this form as a whole.
+    "gelu": lambda x: 0.5 * x * tf.math.erfc(-x * math.sqrt(0.5)),
+    "silu": lambda x: x * tf.sigmoid(x),  # tf.nn.silu has a custom gradient, which export drops.
+    "tanh": tf.tanh,
+    "sigmoid": tf.sigmoid,
+}
+
+
+def activate(inputs: tf.Tensor, activation: str) -> tf.Tensor:
+    return tf.cast(_ACTIVATIONS[activation](widen(inputs)), inputs.dtype)
+
+
+def _finish(
+    sums: tf.Tensor, biases: list[tf.Tensor], outs: Extent, activation: str, dtype: tf.DType
+) -> tf.Tensor:
+    for bias in biases:
+        sums += tf.reshape(widen(bias), [outs])  # So that a bias of one number is not broadcast.
+    return tf.cast(activate(sums, activation), dtype)
+
+
+def inner_product(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    biases: list[tf.Tensor],
+    *,
+    transpose_kernel: bool,
+    activation: str,
+) -> tf.Tensor:
+    rank = tf.rank(kernel) if kernel.shape.rank is None else kernel.shape.rank
+    sizes, leading = tf.shape(kernel), tf.shape(inputs)[: 1 - rank]
+    outs = sizes[0 if transpose_kernel else -1]
+    depth = tf.reduce_prod(sizes[1:] if transpose_kernel else sizes[:-1])
+    sums = tf.matmul(
+        tf.reshape(widen(inputs), [tf.reduce_prod(leading), depth]),
+        tf.reshape(widen(kernel), [outs, depth] if transpose_kernel else [depth, outs]),
+        transpose_b=transpose_kernel,
+    )
+    output = _finish(sums, biases, outs, activation, inputs.dtype)
+    return tf.reshape(output, tf.concat([leading, [outs]], 0))
+
+
+def conv1d(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    biases: list[tf.Tensor],
+    *,
+    strides: int,
+    padding: str,
+    dilation_rate: int,
+    groups: int,
+    data_format: str,
+    activation: str,
+) -> tf.Tensor:
+    first = data_format == "channels_first"
+    rows, kernel = widen(tf.transpose(inputs, [0, 2, 1]) if first else inputs), widen(kernel)
+    # On the CPU, TensorFlow's convolution has no gradient for groups or a dilation. It also refuses
+    # an empty kernel.
+    if groups == dilation_rate == 1 and kernel.shape.num_elements():
+        sums = _convolve(rows, kernel, strides, padding)
+    else:
+        sums = _multiply_windows(rows, kernel, strides, padding, dilation_rate, groups)
+    output = _finish(sums, biases, extents(kernel, 3)[2], activation, inputs.dtype)
+    return tf.transpose(output, [0, 2, 1]) if first else output
+
+
+def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
+    batch, width, _ = extents(inputs, 3)
+    taps, ins, _ = kernel.shape
+    # With the kernel's channels, since Conv2D would take a multiple of them for groups.
+    image = tf.reshape(inputs, [batch, 1, width, ins])
+    if padding == "causal":
+        image = tf.pad(image, [[0, 0], [0, 0], [taps - 1, 0], [0, 0]])
+    mode = "SAME" if padding == "same" else "VALID"
+    return tf.squeeze(tf.nn.conv2d(image, kernel[None], [1, stride], mode), 1)
+
+
+def _multiply_windows(
+    inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str, dilation: int, groups: int
+) -> tf.Tensor:
+    batch, width, _ = extents(inputs, 3)
+    taps, ins, outs = extents(kernel, 3)
+    reach = (taps - 1) * dilation
+    count = (width - (reach if padding == "valid" else 0) + stride - 1) // stride
+    before = reach if padding == "causal" else 0
+    if padding == "same":
+        before = tf.maximum((count - 1) * stride + reach + 1 - width, 0) // 2
+    if padding != "valid":
+        inputs = tf.pad(inputs, [[0, 0], [before, reach - before], [0, 0]])
+        width += reach
+    # [groups, batch, width, ins] -> [groups, batch, count * taps, ins]
+    grouped = tf.transpose(tf.reshape(inputs, [batch, width, groups, ins]), [2, 0, 1, 3])
+    positions = tf.range(count)[:, None] * stride + tf.range(taps) * dilation
+    windows = tf.gather(grouped, tf.reshape(positions, [count * taps]), axis=2)
+    sums = tf.matmul(
+        tf.reshape(windows, [groups, batch * count, taps * ins]),
+        tf.transpose(tf.reshape(kernel, [taps * ins, groups, outs // groups]), [1, 0, 2]),
+    )
+    return tf.reshape(tf.transpose(sums, [1, 0, 2]), [batch, count, outs])

@@ -1,0 +1,41 @@
+"""The shapes and types of tensors, for the ops that are written in stock TensorFlow ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+Extent = Any  # An axis's size: a number if it is known, and otherwise a scalar tensor.
+
+
+def extents(tensor: tf.Tensor, rank: int) -> list[Extent]:
+    known = tensor.shape.with_rank(rank).as_list()
+    shape = tf.shape(tensor) if None in known else known
+    return [shape[axis] if size is None else size for axis, size in enumerate(known)]
+
+
+def widen(tensor: tf.Tensor) -> tf.Tensor:
+    """Half precision becomes float32, in which the kernels sum it."""
+    return tf.cast(tensor, tf.float32) if tensor.dtype.size == 2 else tensor
+
+
+def stand_in(
+    op: Callable[..., tf.Tensor],
+    stock: Callable[..., tf.Tensor],
+    inputs: list[Any],
+    name: str,
+    **attributes: Any,
+) -> tf.Tensor:
+    """Returns `stock(*inputs, **attributes)`, with the refusals and the static shape of `op`.
+
+    Those come from the op's own shape rule, which runs in a graph that is then thrown away.
+    """
+    with tf.Graph().as_default():
+        blanks = tf.nest.map_structure(
+            lambda x: tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape), inputs
+        )
+        shape = op(*blanks, **attributes).shape
+    with tf.name_scope(name):
+        output = stock(*inputs, **attributes)
+    output.set_shape(shape)
+    return output
