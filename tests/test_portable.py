@@ -16,6 +16,7 @@ from tests.reference import products, sampling
 from tests.support import (
     ROOT,
     TOLERANCES,
+    Runner,
     assert_all_close,
     assert_close,
     randomise,
@@ -128,13 +129,29 @@ def test_narrow_types(eager, rng, case, dtype):
     assert_matches(eager, rng, op, model, draw(rng, shapes, dtype))
 
 
+@pytest.mark.parametrize("padding", ["valid", "same", "causal"])
+def test_a_known_kernel_beside_an_unknown_width(device, rng, padding):
+    [kernel] = draw(rng, [(3, 2, 4)], "float32")
+    options = {"strides": 2, "padding": padding}
+    function = tf.function(lambda x: diffops.conv1d(x, kernel, **options), autograph=False)
+    with diffops.portable():
+        concrete = function.get_concrete_function(tf.TensorSpec([None, None, 2]))
+    converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [concrete], tf.Module())
+    for inputs in draw(rng, [(2, 7, 2), (1, 8, 2)], "float32"):
+        expected = products.conv1d(inputs, kernel, **options)
+        assert_close(concrete(inputs).numpy(), expected, TOLERANCES["float32"])
+        assert_close(run_in_tflite(converter(), inputs), expected, TOLERANCES["float32"])
+
+
 @pytest.mark.parametrize("case", EMPTY)
 def test_empty_inputs(run, rng, case):
     op, _, shapes = EMPTY[case]
     arrays = draw(rng, shapes)
-    expected = op(*arrays).numpy()
+    grad = np.ones(op(*arrays).shape)
+    expected = Runner(run.device, "eager").with_gradients(op, *arrays, grad=grad)
     with diffops.portable():
-        assert_close(run(op, *arrays), expected, TOLERANCES["float64"])
+        actual = run.with_gradients(op, *arrays, grad=grad)
+    assert_all_close(actual, expected, TOLERANCES["float64"])
 
 
 @pytest.mark.parametrize("padding", ["valid", "same", "causal"])
@@ -214,6 +231,21 @@ def test_bad_shapes_are_refused(rng, case, message):
     op, _, shapes = case
     with diffops.portable(), refused(message):
         op(*draw(rng, shapes))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        conv1d([(2, 9, 6), (3, 3, 4)]),
+        inner_product([(2, 4), (4, 5), (1,)]),
+        attention((2, 21, 2, 3), (1, 9, 2, 3, 2)),
+        dcn((2, 5, 6, 4), (2, 5, 6, 2, 9), kernel_size=3, strides=2),
+    ],
+)
+def test_bad_sizes_are_refused_when_a_graph_runs(device, rng, case):
+    op, _, shapes = case
+    with diffops.portable(), refused("reshape|biases"):
+        Runner(device, "graph")(op, *draw(rng, shapes))
 
 
 def test_the_scope_nests_and_ends_on_an_exception():

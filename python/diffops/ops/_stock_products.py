@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from diffops.ops._stock_tensors import Extent, extents, widen
+from diffops.ops._stock_tensors import extents, widen
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "linear": lambda x: x,
@@ -23,10 +23,10 @@ def activate(inputs: tf.Tensor, activation: str) -> tf.Tensor:
 
 
 def _finish(
-    sums: tf.Tensor, biases: list[tf.Tensor], outs: Extent, activation: str, dtype: tf.DType
+    sums: tf.Tensor, biases: list[tf.Tensor], activation: str, dtype: tf.DType
 ) -> tf.Tensor:
     for bias in biases:
-        sums += tf.reshape(widen(bias), [outs])  # So that a bias of one number is not broadcast.
+        sums = tf.nn.bias_add(sums, widen(bias))  # Unlike `+`, it refuses a bias of one number.
     return tf.cast(activate(sums, activation), dtype)
 
 
@@ -47,7 +47,7 @@ def inner_product(
         tf.reshape(widen(kernel), [outs, depth] if transpose_kernel else [depth, outs]),
         transpose_b=transpose_kernel,
     )
-    output = _finish(sums, biases, outs, activation, inputs.dtype)
+    output = _finish(sums, biases, activation, inputs.dtype)
     return tf.reshape(output, tf.concat([leading, [outs]], 0))
 
 
@@ -71,7 +71,7 @@ def conv1d(
         sums = _convolve(rows, kernel, strides, padding)
     else:
         sums = _multiply_windows(rows, kernel, strides, padding, dilation_rate, groups)
-    output = _finish(sums, biases, extents(kernel, 3)[2], activation, inputs.dtype)
+    output = _finish(sums, biases, activation, inputs.dtype)
     return tf.transpose(output, [0, 2, 1]) if first else output
 
 
@@ -80,10 +80,14 @@ def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -
     taps, ins, _ = kernel.shape
     # With the kernel's channels, since Conv2D would take a multiple of them for groups.
     image = tf.reshape(inputs, [batch, 1, width, ins])
+    # Conv2D leaves the kernel's gradient unwritten if its output is empty and its input is not, so
+    # a causal sequence that may be empty gets a spare position.
+    spare = int(padding == "causal" and not inputs.shape[1])
     if padding == "causal":
-        image = tf.pad(image, [[0, 0], [0, 0], [taps - 1, 0], [0, 0]])
+        image = tf.pad(image, [[0, 0], [0, 0], [taps - 1, spare], [0, 0]])
     mode = "SAME" if padding == "same" else "VALID"
-    return tf.squeeze(tf.nn.conv2d(image, kernel[None], [1, stride], mode), 1)
+    output = tf.squeeze(tf.nn.conv2d(image, kernel[None], [1, stride], mode), 1)
+    return output[:, : (width + stride - 1) // stride] if spare else output
 
 
 def _multiply_windows(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from diffops.ops._stock_tensors import extents, widen
+from diffops.ops._stock_tensors import Extent, extents, widen
 
 MAX_LEVEL_SIDE = 2**24
 _FAR = 4.0 * MAX_LEVEL_SIDE  # Off every level, from the centre of any window.
@@ -57,7 +57,7 @@ def _discrete(at: tf.Tensor, size: tf.Tensor) -> list[_Pixel]:
     return [_pixel(tf.cast(at, tf.int64), size, 1 + 0 * at)]
 
 
-def _count(size: Any) -> tf.Tensor:
+def _count(size: Extent) -> tf.Tensor:
     return tf.cast(tf.range(size), tf.int64)
 
 
@@ -97,7 +97,7 @@ def _softmax(logits: tf.Tensor) -> tf.Tensor:
     return powers / tf.reduce_sum(powers, -1, keepdims=True)
 
 
-def _levels(level_shapes: tf.Tensor, pixels: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _levels(level_shapes: tf.Tensor, pixels: Extent) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Each level's start, height and width. If the sizes are wrong, every level is empty."""
     sizes = tf.cast(level_shapes, tf.int64)
     in_range = tf.reduce_all((sizes >= 0) & (sizes <= MAX_LEVEL_SIDE), [0, 1])
@@ -145,6 +145,11 @@ def attention(
     return tf.cast(tf.reshape(output, [batch, queries, heads * channels]), value.dtype)
 
 
+def _windows(padded: Extent, span: int, stride: int) -> Extent:
+    count = (padded - span) // stride + 1
+    return tf.maximum(count, 0) if tf.is_tensor(count) else max(count, 0)
+
+
 def convolution(
     images: tf.Tensor,
     offsets: tf.Tensor,
@@ -160,7 +165,14 @@ def convolution(
 ) -> tf.Tensor:
     """Takes the inputs and attributes of the op Diffops>DeformableConv2D."""
     batch, height, width, channels = extents(images, 4)
-    _, out_height, out_width, groups, _ = extents(weights, 5)
+    groups = extents(weights, 5)[3]
+    # From the images, so that offsets for another window fail to reshape.
+    out_height, out_width = (
+        _windows(size + 2 * pad, dilation * (kernel - 1) + 1, stride)
+        for size, pad, dilation, kernel, stride in zip(
+            (height, width), padding, dilation_rate, kernel_size, strides, strict=True
+        )
+    )
     taps = np.arange(kernel_size[0] * kernel_size[1])
     if remove_center:
         taps = np.delete(taps, kernel_size[1] // 2 * kernel_size[0] + kernel_size[0] // 2)
@@ -172,7 +184,7 @@ def convolution(
     query, across = tf.range(queries), tf.maximum(out_width, 1)
 
     def find(
-        axis: int, offset: tf.Tensor, tap: np.ndarray, window: tf.Tensor, size: Any
+        axis: int, offset: tf.Tensor, tap: np.ndarray, window: tf.Tensor, size: Extent
     ) -> list[_Pixel]:
         radius = dilation_rate[axis] * (kernel_size[axis] - 1) // 2
         shift = (tap * dilation_rate[axis] - radius).astype(scale.dtype) * scale

@@ -105,7 +105,8 @@ def _check_level_shapes(shapes: np.ndarray, pixels: int) -> None:
             raise ValueError(
                 f"`level_shapes` must hold sizes from 0 to {MAX_LEVEL_SIDE}, got {size}."
             )
-    if (total := sum(height * width for height, width in sizes)) != pixels:
+    total = sum(height * width for height, width in sizes)  # AutoGraph warns of a `:=`.
+    if total != pixels:
         raise ValueError(
             f"`level_shapes` must add up to the {pixels} pixels of `value`, got {total}."
         )
@@ -219,13 +220,15 @@ def _convolution_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor]:
 @tf.RegisterGradient("Diffops>DeformableAttentionGrad")
 def _attention_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
     value, level_shapes, locations, weights, grad = op.inputs
-    attend = partial(_stock_sampling.attention, **_attention_options(op), round_once=True)
-    to_value, *to_others = gradients_of_gradients(
-        lambda value, *points: attend(value, level_shapes, *points),
-        [value, locations, weights],
-        grad,
-        upstream,
-    )
+    options = _attention_options(op)
+
+    def attend(value: tf.Tensor, locations: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return _stock_sampling.attention(
+            value, level_shapes, locations, weights, **options, round_once=True
+        )
+
+    inputs = [value, locations, weights]
+    to_value, *to_others = gradients_of_gradients(attend, inputs, grad, upstream)
     return [to_value, None, *to_others]
 
 
