@@ -12,6 +12,15 @@
 #include "tf_ops/core/cuda.cuh"
 #endif
 
+// Under a sanitizer Highway checks its own arguments, and this is all that it needs linked for
+// that.
+namespace hwy {
+[[noreturn]] void Abort(const char* file, int line, const char*, ...) {
+  std::cerr << file << ":" << line << ": a check of Highway's failed.\n";
+  std::abort();
+}
+}  // namespace hwy
+
 namespace diffops {
 namespace {
 

@@ -51,8 +51,8 @@ def test_a_while_loop_matches_unrolled_code(run, eager, case, built, tolerance):
 
 
 @pytest.mark.parametrize("name", names(lambda case: case.order and "float64" in case.dtypes))
-def test_a_while_loop_matches_finite_differences(run, case, built):
-    """Along one random direction for each array, which is as strict and far quicker."""
+def test_a_while_loop_matches_finite_differences(run, eager, case, built):
+    """Along one random direction for each array."""
     function, arrays = built
     rng = np.random.default_rng(1)
     moved = [i for i, x in enumerate(arrays) if x.dtype == float and i not in case.estimated]
@@ -65,7 +65,21 @@ def test_a_while_loop_matches_finite_differences(run, case, built):
         state = recurrence(case, function, looped=True)(*tensors)
         return tf.reduce_sum(state * np.random.default_rng(2).standard_normal(state.shape))
 
-    run.check_gradients(along, np.zeros(len(moved)), atol=1e-6)
+    def with_slopes(steps):
+        with tf.GradientTape() as tape:
+            tape.watch(steps)
+            total = along(steps)
+        return total, tape.gradient(total, steps)
+
+    # XLA cannot hand a loop's saved values to a tape outside, so the tape is compiled too.
+    compiled = run.compile(with_slopes, [tf.zeros(len(moved), tf.float64)])
+
+    @tf.custom_gradient
+    def checked(steps):
+        total, slopes = compiled(steps)
+        return total, lambda grad: grad * slopes
+
+    eager.check_gradients(checked, np.zeros(len(moved)), atol=1e-6)
 
 
 @differentiable
