@@ -46,8 +46,9 @@ def test_narrower_cpu_targets_pass_the_op_tests(target, request):
     if request.config.getoption("device") == "gpu":
         pytest.skip("concerns the CPU")
     selection = "not graph and not xla and not finite_differences and not supersampled"
+    selection += " and not cameras and not higher_order"
     result = run_python(
-        *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "-k", selection),
+        *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "tests/render", "-k", selection),
         DIFFOPS_CPU_TARGET=target,
     )
     assert " passed" in result.stdout

@@ -76,7 +76,7 @@ def test_a_while_loop_matches_finite_differences(run, eager, case, built):
 
     @tf.custom_gradient
     def checked(steps):
-        total, slopes = compiled(steps)
+        total, slopes = compiled(tf.stop_gradient(steps))
         return total, lambda grad: grad * slopes
 
     eager.check_gradients(checked, np.zeros(len(moved)), atol=1e-6)

@@ -42,15 +42,6 @@ struct Image {
     }
   }
 
-  // The background of pixel `of` dotted with the gradient of pixel `by`.
-  __device__ __forceinline__ T BackgroundShade(int of, int by) const {
-    T sum = 0;
-    for (int c = 0; c < channels(); ++c) {
-      sum = MulAdd(grad[by * channels() + c], background[of * channels() + c], sum);
-    }
-    return sum;
-  }
-
   // The gradient to a fragment: to its weights and its depth, or to its weights' two slopes.
   struct FragmentGrad {
     T first[3], second[3];
@@ -97,9 +88,14 @@ struct Image {
 
   // The same, if p shows no face.
   __device__ __forceinline__ T EmptySideLoss(int p, int q) const {
-    if constexpr (kSource == Source::kFragments) return 0;
-    return T(0.5) *
-           (BackgroundShade(p, p) + BackgroundShade(kSource == Source::kColors ? q : p, q));
+    // A background is read at each pixel's own place, and a shaded image on p's side.
+    const int seen_by_q = kSource == Source::kColors ? q : p;
+    T sum = 0;
+    for (int c = 0; kSource != Source::kFragments && c < channels(); ++c) {
+      sum = MulAdd(grad[p * channels() + c], background[p * channels() + c], sum);
+      sum = MulAdd(grad[q * channels() + c], background[seen_by_q * channels() + c], sum);
+    }
+    return T(0.5) * sum;
   }
 
   // Adds this pixel's side of the boundary towards an unwelded neighbour at (dx, dy), and returns

@@ -44,8 +44,8 @@ class Table {
     for (int n = 0; n < kPositionRows; ++n) terms_[n][column] += gradients.of[n / 4][n % 4];
   }
 
-  // Adds the positions to `sums`, and `weights[i] * grad` to corner i's colour. `grad` is null in a
-  // lane without a face.
+  // Adds the positions to `sums`, and `weights[i] * grad` to corner i's colour. A lane without a
+  // face has a null `grad`, and weights of 0.
   template <class Sums>
   __device__ __forceinline__ void Flush(int column, const T (&weights)[3], const T* grad,
                                         int channels, const MeshSums<Sums>& sums, int64_t image) {
@@ -62,7 +62,7 @@ class Table {
         const T g = exists ? grad[first + c] : 0;
 #pragma unroll
         for (int i = 0; i < 3; ++i) {
-          terms_[kPositionRows + i * kChunk + c][column] = exists ? weights[i] * g : 0;
+          terms_[kPositionRows + i * kChunk + c][column] = weights[i] * g;
         }
       }
       __syncwarp();
