@@ -96,8 +96,9 @@ __device__ __forceinline__ int ListAgain(const Scene<T>& scene, const Work<T>& w
     return at < kMaxPixelFaces;
   });
   desk.Sync();
-  const int count = desk.count;
-  if (kTier > kSixteen && count > desk.kCapacity) return count;
+  // The first kernel has counted the faces of kSixteen, whose two groups must keep in step.
+  const int count = kTier == kSixteen ? min(desk.count, desk.kCapacity) : desk.count;
+  if (count > desk.kCapacity) return count;
   DIFFOPS_ROLLED
   for (int i = desk.lane(); i < count; i += kLanes) {
     const Entry<T> entry = desk.found[i];
