@@ -171,7 +171,7 @@ class Cutter {
   DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth,
                                  Share<T>& share) {
     Fan<T> fan = {0, 0};
-    for (FindRivals(faces, slot); NextSeenPart(faces, slot, depth);) {
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart(faces, slot, depth);) {
       if (fan.twice_area == 0) fan = {piece().x[0], piece().y[0]};
       piece().ForEachSide([&](const Segment<T>& side, Label) { fan.Add(side); });
     }
@@ -209,33 +209,38 @@ class Cutter {
     Start(planes, slot);
     Faces others = faces;
     if (outcome == kWhole) others.count = 0;
-    for (FindRivals(others, slot); NextSeenPart(others, slot, depth);)
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart(others, slot, depth);)
       piece().ForEachSide(push_side);
   }
 
  private:
-  template <class Faces>
-  DIFFOPS_INLINE void FindRivals(const Faces& faces, int slot) {
+  DIFFOPS_INLINE void BeginFace(const Box& box) {
     outcome_ = kWhole, fits_ = true, has_piece_ = piece().size > 0;
-    pieces_ = corners_ = steps_ = 0;
-    box_ = faces.BoxOf(slot);
+    pieces_ = corners_ = steps_ = rivals_known_ = 0;
+    box_ = box;
+  }
+
+  // The bits for 32 faces from `first` on. They are found when they are first needed, since a face
+  // deep in a pile is hidden long before the end of the list.
+  template <class Faces>
+  DIFFOPS_INLINE uint32_t Rivals(const Faces& faces, int slot, int first) {
+    if (first < rivals_known_) return room_.rivals[first / 32];
+    const Box whole = faces.BoxOf(slot);
+    uint32_t bits = 0;
     DIFFOPS_ROLLED
-    for (int first = 0; first < faces.count; first += 32) {
-      uint32_t bits = 0;
-      DIFFOPS_ROLLED
-      for (int i = first; i < Min(first + 32, faces.count); ++i) {
-        bits |= uint32_t(faces.BoxOf(i).MayHide(box_) & (i != slot)) << (i - first);
-      }
-      room_.rivals[first / 32] = bits;
+    for (int i = first; i < Min(first + 32, faces.count); ++i) {
+      bits |= uint32_t(faces.BoxOf(i).MayHide(whole) & (i != slot)) << (i - first);
     }
+    rivals_known_ = first + 32;
+    return room_.rivals[first / 32] = bits;
   }
 
   // Makes the piece the next part of the face that is seen, if there is one.
   template <class Faces>
   DIFFOPS_INLINE bool NextSeenPart(const Faces& faces, int slot, const Line<T>& depth) {
     constexpr int kStepsOfAPiece = 16;
-    int first = 0;  // Of the 32 faces that `waiting` has bits for.
-    uint32_t waiting = has_piece_ && faces.count ? room_.rivals[0] : 0;
+    int first = -32;  // Of the 32 faces that `waiting` has bits for.
+    uint32_t waiting = 0;
     bool seen = false;
     // The loop has one way out, which lets a warp's threads meet again after each step.
     while (!seen && (has_piece_ || pieces_ > 0) && fits_) {
@@ -252,7 +257,7 @@ class Cutter {
           waiting &= waiting - 1;
           if (faces.BoxOf(next).MayHide(box_)) other = next;
         } else if ((first += 32) < faces.count) {
-          waiting = room_.rivals[first / 32];
+          waiting = Rivals(faces, slot, first);
         }
       }
       if (other < 0) {
@@ -344,7 +349,7 @@ class Cutter {
   }
 
   CuttingRoom<T>& room_;
-  int piece_ = 0, pieces_ = 0, corners_ = 0, steps_ = 0;
+  int piece_ = 0, pieces_ = 0, corners_ = 0, steps_ = 0, rivals_known_ = 0;
   bool has_piece_ = false, fits_ = true;
   Outcome outcome_ = kWhole;
   Box box_ = {};  // Around the piece.

@@ -23,12 +23,17 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < kPerThread; ++i) {
         int pixel = min(first + i * kThreads, count - 1);
         by_channels.Split(pixel);
-        shares[i] = first + i * kThreads < count ? BackgroundShare<T>(shown[at + pixel]) : 0;
+        shares[i] = BackgroundShare<T>(shown[at + pixel]);
       }
+      // All the loads come before any arithmetic, so that they are in flight together.
+      T values[kPerThread];
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) {
-        sums[i] += shares[i] != 0 ? shares[i] * grad[at * channels + first + i * kThreads] : 0;
+        const int element = first + i * kThreads;
+        values[i] = shares[i] != 0 && element < count ? grad[at * channels + element] : 0;
       }
+#pragma unroll
+      for (int i = 0; i < kPerThread; ++i) sums[i] += shares[i] * values[i];
     }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
