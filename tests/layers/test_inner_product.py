@@ -162,6 +162,16 @@ def test_reloads_in_a_new_process(device, rng, tmp_path, state):
     assert_reloads(model, [inputs], tmp_path)
 
 
+def test_quantized_layers_that_share_a_config_reload(rng, tmp_path):
+    model = keras.Sequential([keras.Input([8]), InnerProduct(8), InnerProduct(3)])
+    model.quantize("int8")
+    model.layers[1].quantization_config = model.layers[0].quantization_config
+    model.save(tmp_path / "model.keras")
+    inputs = rng.standard_normal((2, 8), np.float32)
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(loaded(inputs), model(inputs))
+
+
 def test_a_quantized_layer_cannot_be_trained(device, rng):
     layer, _, _ = quantized(rng)
     with tf.GradientTape() as tape:

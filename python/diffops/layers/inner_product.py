@@ -138,7 +138,14 @@ class InnerProduct(keras.layers.Dense):
             )
         if config is None:
             return
-        # Through JSON, since a saved config has lists in place of tuples.
-        given, default = (json.dumps(c.get_config()) for c in (config, type(config)()))
-        if given != default:
+        if _quantizers_of(config) != _quantizers_of(type(config)()):
             raise NotImplementedError("InnerProduct takes no quantizers of its own in `config`.")
+
+
+def _quantizers_of(config: Any) -> list[Any]:
+    # Not `config.get_config()`: while a model loads, Keras adds objects' addresses to that.
+    # Through JSON, since a saved config has lists in place of tuples.
+    return [
+        None if quantizer is None else (type(quantizer), json.dumps(quantizer.get_config()))
+        for quantizer in (config.weight_quantizer, config.activation_quantizer)
+    ]
