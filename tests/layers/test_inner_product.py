@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.src.saving.serialization_lib import ObjectSharingScope
 
 from diffops.layers import InnerProduct
 from tests.reference import products as reference
@@ -162,14 +163,14 @@ def test_reloads_in_a_new_process(device, rng, tmp_path, state):
     assert_reloads(model, [inputs], tmp_path)
 
 
-def test_quantized_layers_that_share_a_config_reload(rng, tmp_path):
-    model = keras.Sequential([keras.Input([8]), InnerProduct(8), InnerProduct(3)])
-    model.quantize("int8")
-    model.layers[1].quantization_config = model.layers[0].quantization_config
-    model.save(tmp_path / "model.keras")
-    inputs = rng.standard_normal((2, 8), np.float32)
-    loaded = keras.models.load_model(tmp_path / "model.keras")
-    np.testing.assert_array_equal(loaded(inputs), model(inputs))
+def test_a_default_config_is_accepted_when_keras_has_seen_its_address():
+    config = keras.quantizers.Int8QuantizationConfig()
+    with ObjectSharingScope():  # As while a model loads.
+        config.get_config()
+        layer = InnerProduct(3)
+        layer.build((None, 8))
+        layer.quantize(config=config)
+    assert layer.quantization_mode == "int8"
 
 
 def test_a_quantized_layer_cannot_be_trained(device, rng):

@@ -67,7 +67,8 @@ class Kernel : public tf::OpKernel {
   }
 
   // The allocators would wait ten seconds before failing, or promise memory that is not there.
-  absl::Status RequireRoom(tf::OpKernelContext* context, const Shape& shape, int element_size) const {
+  absl::Status RequireRoom(tf::OpKernelContext* context, const Shape& shape,
+                           int element_size) const {
     double bytes = element_size;
     for (const int64_t size : shape.sizes) bytes *= size;
     if (bytes < 1 << 30) return absl::OkStatus();
@@ -93,7 +94,8 @@ class Kernel : public tf::OpKernel {
     for (const Shape& sizes : shapes) {
       tf::TensorShape shape;
       tf::Tensor* output;
-      TF_RETURN_IF_ERROR(RequireRoom(context, sizes, tf::DataTypeSize(output_type(call.outputs.size()))));
+      TF_RETURN_IF_ERROR(
+          RequireRoom(context, sizes, tf::DataTypeSize(output_type(call.outputs.size()))));
       TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes.sizes, &shape));
       TF_RETURN_IF_ERROR(context->allocate_output(call.outputs.size(), shape, &output));
       call.outputs.push_back(View(*output));
