@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import keras
 import numpy as np
@@ -15,13 +16,15 @@ from tests import scenes
 
 @dataclass
 class Draw:
-    """Chooses sizes and options: the first of each, or with `varies` any."""
+    """Chooses sizes and options: the first of each, or with `varies` any, or only any size."""
 
     rng: np.random.Generator
-    varies: bool = False
+    varies: bool | Literal["sizes"] = False
 
     def __call__(self, *choices):
-        return choices[self.rng.integers(len(choices)) if self.varies else 0]
+        is_option = isinstance(choices[0], str | bool)
+        fixed = not self.varies or (self.varies == "sizes" and is_option)
+        return choices[0 if fixed else self.rng.integers(len(choices))]
 
     def normal(self, *shape, scale=1.0):
         return scale * self.rng.standard_normal(shape)

@@ -90,14 +90,17 @@ def memory_in_use(device):
 
 
 def print_growth(device, steps):
-    """Each step draws new sizes, runs one row forward and backward, and drops the results."""
+    """Each step draws new sizes, runs one row forward and backward, and drops the results.
+
+    Options stay fixed, since TensorFlow keeps a kernel for each set of attributes that it meets.
+    """
     rng, rows = np.random.default_rng(0), names(lambda case: case.order and not case.is_layer)
     marks = []
     with tf.device(device):
         for step, name in zip(range(steps + 1), itertools.cycle(rows), strict=False):
             if step in (steps // 4, steps):
                 marks.append(memory_in_use(device))
-            function, arrays = CASES[name].build(rng, "float32", varies=True)
+            function, arrays = CASES[name].build(rng, "float32", varies="sizes")
             results_of(CASES[name], function, *map(tf.constant, arrays))
     print(*np.subtract(marks[1], marks[0]))
 
@@ -107,4 +110,4 @@ def test_ten_thousand_steps_of_changing_shapes_do_not_grow_memory(device):
     code = f"from {__name__} import print_growth; print_growth({device!r}, 10_000)"
     resident, on_gpu = map(int, run_python("-c", code).stdout.split())
     # A leak of one small tensor in each call would be over 7,500 times 256 bytes on the GPU.
-    assert resident < 24 * 2**20 and on_gpu < 2**20
+    assert resident < (24 if device == "gpu" else 8) * 2**20 and on_gpu < 2**20
