@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.case import require_close
+from benchmarks.case import Case, Peers, require_close
 from benchmarks.kernels import KernelTimer
 from benchmarks.rasterise import Scene
 from tests.reference import antialias as reference
@@ -21,14 +21,15 @@ class Antialiased(Scene):
     That image's gradient is made negligible elsewhere, but not zero, which kernels could skip.
     """
 
-    def __init__(self, name: str, on_gpu: bool) -> None:
-        super().__init__(name, on_gpu, None if on_gpu else workloads.SCENES[name][0] // 8)
-        self.name, self.size = name, self.grad.shape[1]
+    scratch_factor = 4
+
+    def __init__(self, scene: Sequence[np.ndarray], supersampled: bool = False) -> None:
+        super().__init__(scene)
+        self.supersampled = supersampled
         self.side = 12 if len(self.faces) < 100_000 else 4
-        vertices = self.inputs[1][-1]
-        self.points = (vertices[:, :2] / vertices[:, 3:] * [1, -1] + 1) * self.size / 2
-        chosen = self.points[np.argsort(self.points[:, 0])[len(vertices) // 500]]
-        self.corner = chosen.astype(int) - self.side // 2
+        points = self.points
+        chosen = points[np.argsort(points[:, 0])[len(points) // 500]]
+        self.corner = (chosen.astype(int) - self.side // 2).clip(0, self.size - self.side)
         self.window = (slice(-1, None), *(slice(i, i + self.side) for i in self.corner[::-1]))
         self.grad[-1] *= 2**-40
         self.grad[self.window] *= 2**40
@@ -54,7 +55,7 @@ class Antialiased(Scene):
         background, vertices, colors = self.inputs
         corners = self.points[self.faces] - self.corner
         near = ((corners.max(1) > -1) & (corners.min(1) < self.side + 1)).all(-1)
-        zoom = np.diag([self.size / self.side] * 2 + [1, 1])
+        zoom = np.diag([*self.size / self.side, 1, 1])
         zoom[3, :2] = (self.size - self.side - 2 * self.corner) / self.side * [1, -1]
         scene = background[self.window], vertices[-1:] @ zoom, colors[-1:], self.faces[near]
         to_background, to_vertices, to_colors = reference.backward(*scene, self.grad[self.window])
@@ -67,17 +68,22 @@ class Antialiased(Scene):
             if expected.any() or actual.any():
                 require_close(name, actual, expected, 2e-3)
 
-    def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+    def tensorflow_peers(self) -> Peers:
         import tensorflow as tf
 
         def supersampled(background: Any, *mesh: Any) -> Any:
-            larger = tf.image.resize(background, [8 * self.size] * 2, "nearest")
+            larger = tf.image.resize(background, 8 * self.size[::-1], "nearest")
             return tf.nn.avg_pool2d(Scene.call(self, larger, *mesh), 8, 8, "VALID")
 
-        return {"8 x 8 samples": (supersampled, False)} if self.name in SUPERSAMPLED else {}
+        return {"8 x 8 samples": (supersampled, False)} if self.supersampled else {}
 
     def cpu_peers(self) -> dict[str, Callable[[], Any]]:
         return {}
 
 
-CASES = {f"{name}-antialias": partial(Antialiased, name) for name in workloads.SCENES}
+def _row(name: str, on_gpu: bool) -> Case:
+    batch = None if on_gpu else workloads.SCENES[name][0] // 8
+    return Antialiased(workloads.scene(name, batch), name in SUPERSAMPLED)
+
+
+CASES = {f"{name}-antialias": partial(_row, name) for name in workloads.SCENES}

@@ -1,39 +1,52 @@
 """The rows of conv1d, with a bias. On the CPU the batch is a 32nd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.case import PRECISIONS, Case, normal, require_close
+from benchmarks.case import MIB, PRECISIONS, Case, Peers, normal, require_close
 from benchmarks.kernels import KernelTimer
 from tests.reference import products as reference
 
 CHECKED = 2  # The examples whose output and input gradient are compared, at each end.
 
 
+class Sizes(NamedTuple):
+    batch: int
+    width: int
+    ins: int
+    outs: int
+    taps: int
+    dilation: int = 1
+    padding: str = "same"
+    stride: int = 1
+    groups: int = 1
+
+
 class Convolution(Case):
     always_deterministic = True
     grad: np.ndarray
 
-    def __init__(self, name: str, precision: str, data_format: str, on_gpu: bool) -> None:
-        batch, width, ins, outs, taps, dilation, padding = workloads.CONV1D[name]
-        dtype, self.tf32, self.tolerance = PRECISIONS[precision]
-        batch //= 1 if on_gpu else 32
+    def __init__(self, sizes: Sizes, precision: str, data_format: str, on_gpu: bool) -> None:
+        batch, width, ins, outs, taps, dilation, padding, stride, groups = sizes
+        dtype, self.tf32, self.tolerance, self.effort = PRECISIONS[precision]
         self.on_gpu, self.first = on_gpu, data_format == "channels_first"
         self.options: dict[str, Any] = {
+            "strides": stride,
             "padding": padding,
             "dilation_rate": dilation,
+            "groups": groups,
             "data_format": data_format,
         }
-        out_width = width - (taps - 1) * dilation * (padding == "valid")
+        out_width = -((width - (taps - 1) * dilation * (padding == "valid")) // -stride)
         inputs, self.grad = (
-            normal(seed, (batch, *sizes[:: -1 if self.first else 1]), dtype)
-            for seed, sizes in enumerate([(width, ins), (out_width, outs)])
+            normal(seed, (batch, *axes[:: -1 if self.first else 1]), dtype)
+            for seed, axes in enumerate([(width, ins), (out_width, outs)])
         )
-        kernel = normal(2, (taps, ins, outs), dtype, (taps * ins) ** -0.5)
+        kernel = normal(2, (taps, ins // groups, outs), dtype, (taps * ins / groups) ** -0.5)
         self.inputs = [inputs, kernel, normal(3, (outs,), dtype)]
 
     def call(self, *inputs: Any) -> Any:
@@ -42,13 +55,7 @@ class Convolution(Case):
         return diffops.conv1d(*inputs, **self.options)
 
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
-        options = {
-            **self.options,
-            "strides": 1,
-            "groups": 1,
-            "activation": "linear",
-            "algorithm": "direct",
-        }
+        options = {**self.options, "activation": "linear", "algorithm": "direct"}
         attributes = "".join(f"{name}={value};" for name, value in options.items())
         backward = [*self.inputs[:2], self.grad]
         return [
@@ -66,7 +73,8 @@ class Convolution(Case):
         inputs, kernel, bias = self.inputs
         few = reference.conv1d(ends(inputs), kernel, bias, grad=ends(self.grad), **self.options)
         inputs, grad = self.last_channel(inputs), self.last_channel(self.grad)
-        thin = reference.conv1d(inputs, kernel[:, -1:, -1:], bias[-1:], grad=grad, **self.options)
+        options = {**self.options, "groups": 1}
+        thin = reference.conv1d(inputs, kernel[:, -1:, -1:], bias[-1:], grad=grad, **options)
         to_bias = self.grad.sum((0, 2 if self.first else 1), np.float64)
         return [*few[:2], thin[2], to_bias]
 
@@ -77,26 +85,34 @@ class Convolution(Case):
         for name, found, expected in zip(names, actual, self.expected, strict=True):
             require_close(name, found, expected, self.tolerance)
 
-    def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+    def work(self) -> list[float]:
+        """Bytes and products."""
+        taps, ins, _ = self.inputs[1].shape
+        return [self.tensor_bytes(), self.effort * self.grad.size * taps * ins]
+
+    def scratch_allowed(self, deterministic: bool) -> int:
+        return 256 * MIB
+
+    def tensorflow_peers(self) -> Peers:
         import tensorflow as tf
 
         import diffops
         from diffops.ops._stock_conv1d import convolve
 
         def stock(inputs: Any, kernel: Any, bias: Any) -> Any:
-            options: dict[str, Any] = {**self.options, "strides": 1, "groups": 1}
             if self.on_gpu or not self.first:
-                return convolve(inputs, kernel, [bias], **options)
+                return convolve(inputs, kernel, [bias], **self.options)
             # As Keras does, since TensorFlow's CPU kernels take only channels last.
-            options["data_format"] = "channels_last"
+            options = {**self.options, "data_format": "channels_last"}
             output = convolve(tf.transpose(inputs, [0, 2, 1]), kernel, [bias], **options)
             return tf.transpose(output, [0, 2, 1])
 
         direct = partial(diffops.conv1d, algorithm="direct", **self.options)
+        grouped = self.options["groups"] > 1  # Keras then compiles it, for the sake of the CPU.
         return {
-            "direct": (direct, False),
-            "TensorFlow": (stock, False),
+            "TensorFlow": (stock, grouped),
             "TensorFlow, XLA": (stock, True),
+            "direct": (direct, False),
         }
 
 
@@ -104,9 +120,15 @@ def ends(array: np.ndarray) -> np.ndarray:
     return np.concatenate([array[:CHECKED], array[-CHECKED:]])
 
 
+def _row(name: str, precision: str, data_format: str, on_gpu: bool) -> Case:
+    batch, *others = workloads.CONV1D[name]
+    sizes = Sizes._make([batch // (1 if on_gpu else 32), *others, 1, 1])
+    return Convolution(sizes, precision, data_format, on_gpu)
+
+
 LAYOUTS = {"": "channels_last", "-first": "channels_first"}
 CASES = {
-    name + precision + layout: partial(Convolution, name, precision, data_format)
+    name + precision + layout: partial(_row, name, precision, data_format)
     for name in workloads.CONV1D
     for precision in PRECISIONS
     for layout, data_format in LAYOUTS.items()

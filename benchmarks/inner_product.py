@@ -3,6 +3,7 @@
 A row that ends in `-transposed` has the kernel as `[N, D]`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -10,25 +11,42 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.case import PRECISIONS, Case, normal, require_close
+from benchmarks.case import MIB, PRECISIONS, Case, Peers, normal, require_close
 from benchmarks.kernels import KernelTimer
 from tests.reference import products as reference
 
 CHECKED = 8  # The last rows, and the last outputs, that are compared.
+Sizes = tuple[int, int, int]  # Rows, depth and outputs.
 
 
-def sizes_of(name: str, on_gpu: bool) -> tuple[int, int, int]:
-    rows, depth, outputs = workloads.INNER_PRODUCT[name]
-    return rows if on_gpu else min(rows, 4096), depth, outputs
-
-
-class Floats(Case):
+class Product(Case):
     always_deterministic = True
+    outputs: int
+    effort = 1.0
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        return len(self.inputs[0]), self.outputs
+
+    def work(self) -> list[float]:
+        """Bytes and products."""
+        output_bytes = 0 if self.grad is not None else math.prod(self.output_shape)
+        return [
+            self.tensor_bytes() + output_bytes,
+            self.effort * self.inputs[0].size * self.outputs,
+        ]
+
+    def scratch_allowed(self, deterministic: bool) -> int:
+        return 256 * MIB
+
+
+class Floats(Product):
     grad: np.ndarray
 
-    def __init__(self, name: str, precision: str, transposed: bool, on_gpu: bool) -> None:
-        rows, depth, outputs = sizes_of(name, on_gpu)
-        dtype, self.tf32, self.tolerance = PRECISIONS[precision]
+    def __init__(self, sizes: Sizes, precision: str = "", transposed: bool = False) -> None:
+        rows, depth, outputs = sizes
+        dtype, self.tf32, self.tolerance, self.effort = PRECISIONS[precision]
+        self.outputs = outputs
         kernel = normal(1, (outputs, depth) if transposed else (depth, outputs), dtype, depth**-0.5)
         self.inputs = [normal(0, (rows, depth), dtype), kernel, normal(2, (outputs,), dtype)]
         self.grad, self.transposed = normal(3, (rows, outputs), dtype), transposed
@@ -67,29 +85,28 @@ class Floats(Case):
         require_close("kernel", to_kernel[:, last], expected[2], self.tolerance)
         require_close("bias", to_bias[last], expected[3], self.tolerance)
 
-    def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+    def tensorflow_peers(self) -> Peers:
         import keras
 
         inputs, _, bias = self.inputs
-        if self.transposed:
-            return {}
         layer = keras.layers.Dense(len(bias), "relu", dtype=inputs.dtype.name)
         layer.build(inputs.shape)
 
-        def dense(inputs: Any, *weights: Any) -> Any:
-            return layer.stateless_call(weights, [], inputs)[0]
+        def dense(inputs: Any, kernel: Any, bias: Any) -> Any:
+            kernel = keras.ops.transpose(kernel) if self.transposed else kernel
+            return layer.stateless_call([kernel, bias], [], inputs)[0]
 
         return {"Dense": (dense, False), "Dense, XLA": (dense, True)}
 
 
-class Bytes(Case):
+class Bytes(Product):
     """int8 to the int32 sum alone, or to int8 through scales, a bias and relu."""
 
-    always_deterministic = True
     grad = None
 
-    def __init__(self, name: str, output_dtype: str, transposed: bool, on_gpu: bool) -> None:
-        rows, depth, outputs = sizes_of(name, on_gpu)
+    def __init__(self, sizes: Sizes, output_dtype: str = "int8", transposed: bool = False) -> None:
+        rows, depth, outputs = sizes
+        self.outputs = outputs
         rng = np.random.default_rng(0)
         shapes = (rows, depth), (outputs, depth) if transposed else (depth, outputs)
         self.inputs = [rng.integers(-128, 128, shape, np.int8) for shape in shapes]
@@ -108,7 +125,6 @@ class Bytes(Case):
                 "activation": "relu",
             }
         self.options |= {"output_dtype": output_dtype, "transpose_kernel": transposed}
-        self.output = np.empty((rows, outputs), output_dtype)
 
     def call(self, *inputs: Any) -> Any:
         import diffops
@@ -125,23 +141,38 @@ class Bytes(Case):
             f"transpose_kernel={options['transpose_kernel']:d};largest_product=16384;"
             f"activation={options.get('activation', 'linear')};"
         )
-        return timer.run("Diffops>QuantizedInnerProduct", inputs, [self.output], attributes)
+        output = np.empty(self.output_shape, options["output_dtype"])
+        return timer.run("Diffops>QuantizedInnerProduct", inputs, [output], attributes)
 
     def check(self, results: Sequence[np.ndarray]) -> None:
         inputs, *weights = self.inputs
         expected = reference.quantized_inner_product(inputs[-CHECKED:], *weights, **self.options)
         np.testing.assert_array_equal(results[0][-CHECKED:], expected)
 
+    def tensorflow_peers(self) -> Peers:
+        import tensorflow as tf
 
-class QuantizedLayer(Case):
+        options = self.options
+
+        def plain(inputs: Any, kernel: Any, bias: Any) -> Any:
+            """In float32, since outside XLA TensorFlow multiplies int8 only slowly on the host."""
+            operands = tf.cast(inputs, tf.float32), tf.cast(kernel, tf.float32)
+            sums = tf.matmul(*operands, transpose_b=options["transpose_kernel"])
+            real = tf.nn.relu(sums * (options["input_scale"] * options["kernel_scale"]) + bias)
+            return tf.cast(tf.minimum(tf.round(real / options["output_scale"]), 127), tf.int8)
+
+        return {"plain ops": (plain, False)} if options["output_dtype"] == "int8" else {}
+
+
+class QuantizedLayer(Product):
     """The layer in int8, from float32 to float32."""
 
-    always_deterministic = True
+    forward_ops = 2
     grad = None
 
-    def __init__(self, name: str, on_gpu: bool) -> None:
-        inputs, *self.weights = Floats(name, "", False, on_gpu).inputs
-        self.inputs = [inputs]
+    def __init__(self, sizes: Sizes) -> None:
+        inputs, *self.weights = Floats(sizes).inputs
+        self.inputs, self.outputs = [inputs], sizes[2]
 
     @cached_property
     def layer(self) -> Any:
@@ -180,11 +211,9 @@ class QuantizedLayer(Case):
             zero,
             bias,
         ]
-        output = np.empty((len(inputs), len(bias)), np.float32)
+        output = np.empty(self.output_shape, np.float32)
         attributes = "transpose_kernel=0;largest_product=16384;activation=relu;"
-        results = timer.run("Diffops>QuantizedInnerProduct", operands, [output], attributes)
-        timer.milliseconds = [sum(timer.milliseconds)]
-        return results
+        return timer.run("Diffops>QuantizedInnerProduct", operands, [output], attributes)
 
     def check(self, results: Sequence[np.ndarray]) -> None:
         expected = reference.inner_product(
@@ -192,26 +221,34 @@ class QuantizedLayer(Case):
         )
         require_close("output", results[0][-CHECKED:], expected, 0.02)
 
-    def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+    def tensorflow_peers(self) -> Peers:
         import keras
 
         dense = self.quantized(keras.layers.Dense)
         return {"Dense": (dense, False), "Dense, XLA": (dense, True)}
 
 
+def _row(kind: Callable[..., Case], name: str, options: Sequence[Any], on_gpu: bool) -> Case:
+    rows, depth, outputs = workloads.INNER_PRODUCT[name]
+    return kind((rows if on_gpu else min(rows, 4096), depth, outputs), *options)
+
+
 ORIENTATIONS = {"": False, "-transposed": True}
 CASES: dict[str, Callable[[bool], Case]] = {
     **{
-        name + precision + suffix: partial(Floats, name, precision, transposed)
+        name + precision + suffix: partial(_row, Floats, name, (precision, transposed))
         for suffix, transposed in ORIENTATIONS.items()
         for name in workloads.INNER_PRODUCT
         for precision in PRECISIONS
     },
     **{
-        f"{name}-{dtype}{suffix}": partial(Bytes, name, dtype, transposed)
+        f"{name}-{dtype}{suffix}": partial(_row, Bytes, name, (dtype, transposed))
         for suffix, transposed in ORIENTATIONS.items()
         for name in workloads.INNER_PRODUCT
         for dtype in ("int32", "int8")
     },
-    **{f"{name}-quantized": partial(QuantizedLayer, name) for name in workloads.INNER_PRODUCT},
+    **{
+        f"{name}-quantized": partial(_row, QuantizedLayer, name, ())
+        for name in workloads.INNER_PRODUCT
+    },
 }

@@ -38,7 +38,7 @@ class _Timing(ctypes.Structure):
 
 @dataclass
 class KernelTimer:
-    """Runs ops, and keeps the median time of each and the largest scratch."""
+    """Runs ops, and keeps the median time of each, the largest scratch and the most memory."""
 
     library: Path
     repeats: int = 50
@@ -46,6 +46,7 @@ class KernelTimer:
     tf32: bool = False
     milliseconds: list[float] = field(default_factory=list)
     scratch_bytes: int = 0
+    peak_bytes: int = 0  # Of one op's inputs, outputs and scratch.
 
     def run(
         self,
@@ -56,8 +57,18 @@ class KernelTimer:
     ) -> list[np.ndarray]:
         """Returns the results. `outputs` gives only their shapes and types."""
         results = [np.empty(like.shape, like.dtype) for like in outputs]
-        arrays = [*(np.asarray(x, order="C") for x in inputs), *results]
-        tensors = (_Tensor * len(arrays))(*map(_describe, arrays))
+        given = [np.asarray(x, order="C") for x in inputs]
+        milliseconds, scratch = self.launch(op, attributes, given, results)
+        self.milliseconds.append(milliseconds)
+        self.scratch_bytes = max(self.scratch_bytes, scratch)
+        self.peak_bytes = max(self.peak_bytes, scratch + sum(x.nbytes for x in given + results))
+        return results
+
+    def launch(
+        self, op: str, attributes: str, inputs: list[np.ndarray], outputs: list[np.ndarray]
+    ) -> tuple[float, int]:
+        """Fills `outputs`, and returns the milliseconds and the bytes of scratch."""
+        tensors = (_Tensor * (len(inputs) + len(outputs)))(*map(_describe, inputs + outputs))
         timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
         timing.deterministic, timing.tf32 = self.deterministic, self.tf32
         timing.repeats = self.repeats
@@ -65,9 +76,7 @@ class KernelTimer:
         function.restype = ctypes.c_char_p
         if error := function(ctypes.byref(timing)):
             raise RuntimeError(f"{op}: {error.decode()}")
-        self.milliseconds.append(timing.median_ms)
-        self.scratch_bytes = max(self.scratch_bytes, timing.scratch_bytes)
-        return results
+        return timing.median_ms, timing.scratch_bytes
 
 
 def _describe(array: np.ndarray) -> _Tensor:

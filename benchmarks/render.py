@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.case import Case, normal, require_close
+from benchmarks.case import Case, Peers, normal, require_close
 from benchmarks.kernels import KernelTimer
 from benchmarks.rasterise import Scene
 from tests.reference import rasterise as reference
@@ -52,7 +52,7 @@ class Stages(Scene):
         image = reference.forward(*scene, ids)
         return [image, *reference.backward(*scene, grad, ids, (image, image, grad))]
 
-    def tensorflow_peers(self) -> dict[str, tuple[Callable[..., Any], bool]]:
+    def tensorflow_peers(self) -> Peers:
         return {"rasterise": (partial(Scene.call, self), False)}
 
     def cpu_peers(self) -> dict[str, Callable[[], Any]]:
@@ -61,10 +61,11 @@ class Stages(Scene):
 
 class Texture(Case):
     grad: np.ndarray
+    batched = (1, 2)
 
-    def __init__(self, filter: str, on_gpu: bool) -> None:
-        self.filter, self.inputs = filter, workloads.floor()[: 3 if filter == "mipmap" else 2]
-        self.grad = normal(1, (*self.inputs[1].shape[:3], 3), np.float32)
+    def __init__(self, lookups: Sequence[np.ndarray], filter: str) -> None:
+        self.filter, self.inputs = filter, lookups[: 3 if filter == "mipmap" else 2]
+        self.grad = normal(1, (*lookups[1].shape[:3], lookups[0].shape[-1]), np.float32)
 
     def call(self, *inputs: Any) -> Any:
         from diffops import render
@@ -93,8 +94,25 @@ class Texture(Case):
         slope = (model(image, uv + step, *rest) - model(image, uv - step, *rest)) / 2e-9
         require_close("u", results[2][-1, ..., 0], (slope * self.grad[-1]).sum(-1), 2e-3)
 
+    def work(self) -> list[float]:
+        """The texture's bytes, the points' bytes, and the values read."""
+        texels, levels = self.inputs[0].nbytes, 2 if self.filter == "mipmap" else 1
+        return [texels, self.tensor_bytes() - texels, levels * self.grad.size]
 
-CASES: dict[str, Callable[[bool], Case]] = {
-    **{f"{name}-stages": partial(Stages, name) for name in workloads.SCENES},
-    **{f"texture-{filter}": partial(Texture, filter) for filter in ("linear", "mipmap")},
+    def scratch_allowed(self, deterministic: bool) -> int:
+        """A pyramid and its gradient."""
+        return 2 * sum(4 * level.size for level in texture_reference.pyramid(self.inputs[0]))
+
+
+def _stages(name: str, on_gpu: bool) -> Case:
+    return Stages(workloads.scene(name))
+
+
+def _texture(filter: str, on_gpu: bool) -> Case:
+    return Texture(workloads.floor(), filter)
+
+
+CASES = {
+    **{f"{name}-stages": partial(_stages, name) for name in workloads.SCENES},
+    **{f"texture-{filter}": partial(_texture, filter) for filter in ("linear", "mipmap")},
 }

@@ -1,5 +1,7 @@
 """The inputs of every benchmark, as seeded NumPy arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 Arrays = tuple[np.ndarray, ...]
@@ -36,6 +38,12 @@ SCENES = {
 }
 
 
+def pixel_centres(levels: Sequence[tuple[int, int]]) -> np.ndarray:
+    """Returns [S,2] as (x, y), from 0 to 1 across each level."""
+    grids = [np.meshgrid((np.arange(w) + 0.5) / w, (np.arange(h) + 0.5) / h) for h, w in levels]
+    return np.concatenate([np.stack(grid, -1).reshape(-1, 2) for grid in grids])
+
+
 def attention(
     name: str, batch: int | None = None, heads: int = 8, channels: int = 32, points: int = 4
 ) -> Arrays:
@@ -44,8 +52,7 @@ def attention(
     default_batch, queries = ATTENTION[name]
     batch = batch or default_batch
     if queries is None:
-        grids = [np.meshgrid((np.arange(w) + 0.5) / w, (np.arange(h) + 0.5) / h) for h, w in LEVELS]
-        centres = np.concatenate([np.stack(grid, -1).reshape(-1, 2) for grid in grids])[None]
+        centres = pixel_centres(LEVELS)[None]
     else:
         centres = rng.random((batch, queries, 2))
     shape = (batch, centres.shape[1], heads, len(LEVELS), points)
@@ -74,7 +81,7 @@ def scene(name: str, batch: int | None = None) -> Arrays:
     rng = np.random.default_rng(0)
     default_batch, size, kind, count = SCENES[name]
     batch = batch or default_batch
-    points, faces = blob(count) if kind == "blob" else _soup(count, rng)
+    points, faces = blob(count) if kind == "blob" else soup(count, rng)
     vertices = np.stack([project(points, 0.3 + 0.1 * i) for i in range(batch)])
     colours = rng.random((batch, len(points), 3), np.float32)
     background = rng.random((batch, size, size, 3), np.float32)
@@ -110,8 +117,8 @@ def blob(n: int) -> Arrays:
     return (radius[..., None] * unit).reshape(-1, 3), faces
 
 
-def _soup(n: int, rng: np.random.Generator) -> Arrays:
-    points = rng.uniform(-0.8, 0.8, (n, 1, 3)) + 0.08 * rng.standard_normal((n, 3, 3))
+def soup(n: int, rng: np.random.Generator, size: float = 0.08) -> Arrays:
+    points = rng.uniform(-0.8, 0.8, (n, 1, 3)) + size * rng.standard_normal((n, 3, 3))
     return points.reshape(-1, 3), np.arange(3 * n).reshape(n, 3)
 
 
