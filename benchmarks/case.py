@@ -92,13 +92,14 @@ class Case(ABC):
 
 
 @functools.cache
-def _pool(seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).standard_normal(4_000_037, np.float32)
+def _pool(seed: int, dtype: Any) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(4_000_037, np.float32).astype(dtype)
 
 
 def normal(seed: int, shape: Sequence[int], dtype: Any, scale: float = 1.0) -> np.ndarray:
     """Normal numbers. They repeat after a large prime count, which is quicker than drawing all."""
-    return np.resize((scale * _pool(seed)[: math.prod(shape)]).astype(dtype), shape)
+    pool = _pool(seed, dtype)[: math.prod(shape)]
+    return np.resize(pool if scale == 1 else (scale * pool).astype(dtype), shape)
 
 
 def require_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> None:

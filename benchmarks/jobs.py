@@ -1,11 +1,14 @@
 """A suite is a list of jobs, each of which measures one row. This runs them."""
 
 import fnmatch
+import itertools
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import machine
 from benchmarks.kernels import KernelTimer
 from benchmarks.markdown import passes
 from benchmarks.results import Results, Row
@@ -38,20 +41,33 @@ def _words(row: Row) -> str:
     return "; ".join(filter(None, [row.get("shape"), *times, *memory, failure]))
 
 
+def _attempt(job: Job) -> tuple[Job, Row, float]:
+    start = time.perf_counter()
+    try:
+        row = job.measure()
+    except Exception as error:
+        row = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"}
+    return job, row, time.perf_counter() - start
+
+
 def run(jobs: Sequence[Job], results: Results, folder: Path) -> list[Job]:
-    """Adds the rows to the one run in `results`, saves after each, and returns those that fail."""
+    """Adds the rows to the one run in `results`, saves after each, and returns those that fail.
+
+    Jobs without TensorFlow come first, since it keeps the memory that it takes. They are timed on
+    the GPU, one at a time, so several may make their inputs and check their results at once.
+    """
     [start] = results.runs
     failed = []
-    # TensorFlow comes last, since it keeps the memory that it takes.
-    for job in sorted(jobs, key=lambda job: job.uses_tensorflow):
-        began = time.perf_counter()
-        try:
-            row = job.measure()
-        except Exception as error:
-            row = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"}
-            failed.append(job)
-        results.sections.setdefault(job.section, {})[job.row] = {"run": start, **row}
-        results.save(folder)
-        seconds = time.perf_counter() - began
-        print(f"{job.section} {job.row}: {_words(row)} [{seconds:.1f} s]", flush=True)
+    pool = ThreadPoolExecutor(min(max(len(machine.cores()) // 4, 1), 4))
+    try:
+        for job, row, seconds in itertools.chain(
+            pool.map(_attempt, [job for job in jobs if not job.uses_tensorflow]),
+            map(_attempt, [job for job in jobs if job.uses_tensorflow]),
+        ):
+            failed += [job] * ("error" in row)
+            results.sections.setdefault(job.section, {})[job.row] = {"run": start, **row}
+            results.save(folder)
+            print(f"{job.section} {job.row}: {_words(row)} [{seconds:.1f} s]", flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
     return failed

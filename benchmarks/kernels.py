@@ -1,6 +1,7 @@
 """Times GPU kernels through kernel_timer.cc, without TensorFlow."""
 
 import ctypes
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 # In the order of DType in tf_ops/core/op.h.
 _DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
+GPU_LOCK = threading.Lock()  # Held while anything is timed.
 
 
 class _Tensor(ctypes.Structure):
@@ -58,7 +60,8 @@ class KernelTimer:
         """Returns the results. `outputs` gives only their shapes and types."""
         results = [np.empty(like.shape, like.dtype) for like in outputs]
         given = [np.asarray(x, order="C") for x in inputs]
-        milliseconds, scratch = self.launch(op, attributes, given, results)
+        with GPU_LOCK:
+            milliseconds, scratch = self.launch(op, attributes, given, results)
         self.milliseconds.append(milliseconds)
         self.scratch_bytes = max(self.scratch_bytes, scratch)
         self.peak_bytes = max(self.peak_bytes, scratch + sum(x.nbytes for x in given + results))

@@ -23,7 +23,7 @@ class Dice:
         self.rng = np.random.default_rng(zlib.crc32(name.encode()))
         self.trait, self.on_gpu = trait, on_gpu
         # About how many elements the largest tensor has.
-        self.elements = self.between(6e6, 2.4e7) // (1 if on_gpu else 12)
+        self.elements = self.between(5e6, 2e7) // (1 if on_gpu else 10)
 
     def between(self, least: float, most: float) -> int:
         return round(math.exp(self.rng.uniform(math.log(least), math.log(most))))

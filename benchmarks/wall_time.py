@@ -36,11 +36,12 @@ class Uploaded:
                 output = function(*inputs)
             return [output, *map(tf.convert_to_tensor, tape.gradient(output, inputs, grad))]
 
+        functions: list[Callable[..., Any]] = [forward, both]
         first, second = (
             step
             if jit_compile is None
             else tf.function(step, jit_compile=jit_compile, autograph=False)
-            for step in (forward, both)
+            for step in functions
         )
         steps = [lambda: first(self.inputs), lambda: second(self.inputs, self.grad)]
         return steps[: 1 if self.grad is None else 2]

@@ -51,10 +51,7 @@ def attention(
     rng = np.random.default_rng(0)
     default_batch, queries = ATTENTION[name]
     batch = batch or default_batch
-    if queries is None:
-        centres = pixel_centres(LEVELS)[None]
-    else:
-        centres = rng.random((batch, queries, 2))
+    centres = pixel_centres(LEVELS)[None] if queries is None else rng.random((batch, queries, 2))
     shape = (batch, centres.shape[1], heads, len(LEVELS), points)
     offsets = 3.0 * rng.standard_normal((*shape, 2), np.float32)  # in pixels of each level
     sizes = np.array(LEVELS)[:, None, ::-1]

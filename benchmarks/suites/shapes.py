@@ -8,8 +8,8 @@ from benchmarks.jobs import Job, Settings
 from benchmarks.results import Row
 
 METHOD = (
-    "Kernels: 10 queued calls between CUDA events. Wall: through tf.function, the median of up to "
-    "3 rounds. Results must be finite, and outputs must agree with the peer's."
+    "Kernels: the median of 3 rounds of 10 queued calls. Wall: through tf.function, the median of "
+    "up to 3 rounds. Results must be finite, and outputs must agree with the peer's."
 )
 LAUNCH_MS = 0.008  # What a GPU op of a few kernels takes when it has no work.
 WITH_PEERS = ("attention", "dcnv4", "conv1d", "inner_product", "int8")
@@ -17,7 +17,7 @@ WITH_PEERS = ("attention", "dcnv4", "conv1d", "inner_product", "int8")
 
 def _kernels(name: str, settings: Settings) -> Row:
     case, words = random_shapes.draw(name, settings.on_gpu)
-    timer = settings.timer(repeats=10)
+    timer = settings.timer(repeats=30)
     times, results = case.time_kernels(timer)
     require_finite(results)
     floor = [LAUNCH_MS * case.forward_ops, LAUNCH_MS * len(timer.milliseconds)]
