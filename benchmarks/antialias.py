@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import targets, workloads
 from benchmarks.case import Case, Peers, require_close
 from benchmarks.kernels import KernelTimer
 from benchmarks.rasterise import Scene
 from tests.reference import antialias as reference
-
-SUPERSAMPLED = ("fitting", "soup")  # The others do not fit in memory at 64 times the pixels.
 
 
 class Antialiased(Scene):
@@ -83,7 +81,7 @@ class Antialiased(Scene):
 
 def _row(name: str, on_gpu: bool) -> Case:
     batch = None if on_gpu else workloads.SCENES[name][0] // 8
-    return Antialiased(workloads.scene(name, batch), name in SUPERSAMPLED)
+    return Antialiased(workloads.scene(name, batch), name in targets.SUPERSAMPLED)
 
 
 CASES = {f"{name}-antialias": partial(_row, name) for name in workloads.SCENES}

@@ -75,9 +75,13 @@ def deformable_conv(name: str, batch: int | None = None) -> Arrays:
 
 def scene(name: str, batch: int | None = None) -> Arrays:
     """Returns background [B,H,W,3], clip-space vertices [B,V,4], colours [B,V,3], faces [F,3]."""
-    rng = np.random.default_rng(0)
     default_batch, size, kind, count = SCENES[name]
-    batch = batch or default_batch
+    return dress(batch or default_batch, size, kind, count)
+
+
+def dress(batch: int, size: int, kind: str, count: int) -> Arrays:
+    """A scene of any size, with random colours and backgrounds."""
+    rng = np.random.default_rng(0)
     points, faces = blob(count) if kind == "blob" else soup(count, rng)
     vertices = np.stack([project(points, 0.3 + 0.1 * i) for i in range(batch)])
     colours = rng.random((batch, len(points), 3), np.float32)
@@ -85,15 +89,15 @@ def scene(name: str, batch: int | None = None) -> Arrays:
     return background, vertices.astype(np.float32), colours, faces.astype(np.int32)
 
 
-def floor() -> Arrays:
-    """Returns a texture [1024,1024,3], and uv [16,512,512,2] with its derivatives [16,512,512,2,2].
+def floor(batch: int = 16) -> Arrays:
+    """Returns a texture [1024,1024,3], and uv [B,512,512,2] with its derivatives [B,512,512,2,2].
 
     Each image is a turned floor in perspective, whose pixels span from half a texel to about 50.
     """
     rng = np.random.default_rng(0)
     row, column = np.mgrid[:512, :512] / 512
     ground = np.stack([column - 0.5, np.ones_like(row)], -1) / (0.4 + 3.6 * row[..., None])
-    turns = [np.array([[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]]) for a in range(16)]
+    turns = [np.array([[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]]) for a in range(batch)]
     uv = np.stack([ground @ turn for turn in turns])
     derivatives = np.stack(np.gradient(uv, axis=(2, 1)), -2)
     texels = rng.random((1024, 1024, 3), np.float32)

@@ -1,0 +1,63 @@
+"""How time falls with more cores, and how time and memory grow with the size."""
+
+import os
+import sys
+from functools import partial
+
+from benchmarks import growth, machine
+from benchmarks.case import MIB, require_finite
+from benchmarks.jobs import Job, Settings
+from benchmarks.results import Row
+from benchmarks.worker import Worker
+
+METHOD = (
+    "GPU: kernel time, and the largest sum of one op's inputs, outputs and scratch. CPU: wall time "
+    "through tf.function in processes pinned to cores, and the inputs plus the peak growth of the "
+    "resident set."
+)
+SIZES = (1, 10)
+
+
+def _kernels(name: str, settings: Settings) -> Row:
+    row: Row = {"ms": {}, "mib": {}}
+    for times in SIZES:
+        timer = settings.timer(repeats=30)
+        row["ms"][f"x{times}"], results = growth.grown(name, True, times).time_kernels(timer)
+        require_finite(results)
+        row["mib"][f"x{times}"] = timer.peak_bytes / MIB
+    return row
+
+
+def _pinned(cores: list[int], **environment: str) -> Worker:
+    command = [sys.executable, "-m", "benchmarks.pinned", *map(str, cores)]
+    return Worker(command, {**os.environ, **environment})
+
+
+def _cores(name: str, workers: dict[int, Worker]) -> Row:
+    answers = {str(count): worker.ask(f"time {name} 1") for count, worker in workers.items()}
+    return {"ms": {count: answer["1"] for count, answer in answers.items()}}
+
+
+def _sizes(name: str, timer: Worker, meter: Worker) -> Row:
+    sizes = " ".join(map(str, SIZES))
+    answers = {"ms": timer.ask(f"time {name} {sizes}"), "mib": meter.ask(f"memory {name} {sizes}")}
+    return {key: {f"x{times}": x for times, x in found.items()} for key, found in answers.items()}
+
+
+def jobs(settings: Settings) -> list[Job]:
+    if settings.on_gpu:
+        return [
+            Job("sizes", name, partial(_kernels, name, settings), False) for name in growth.NAMES
+        ]
+    cores = machine.cores()
+    counts = sorted({1, min(2, len(cores)), len(cores)})
+    workers = {count: _pinned(cores[:count]) for count in counts}
+    # With these, freed tensors go back to the system at once.
+    meter = _pinned(cores, TF_ENABLE_ONEDNN_OPTS="0", MALLOC_MMAP_THRESHOLD_="65536")
+    return [
+        *(Job("cores", name, partial(_cores, name, workers)) for name in growth.BASES),
+        *(
+            Job("sizes", name, partial(_sizes, name, workers[len(cores)], meter))
+            for name in growth.NAMES
+        ),
+    ]
