@@ -52,10 +52,9 @@ def _than_peer(row: Row) -> list[float]:
 
 
 def judge(rows: Rows, by_cost: bool = True) -> dict[str, Verdict]:
-    """Takes rows named `op/number`, and leaves out those that failed."""
+    """Takes rows named `op/number`."""
     verdicts = {}
-    timed = sorted(name for name in rows if "error" not in rows[name])
-    for _, group in itertools.groupby(timed, lambda name: name.split("/")[0]):
+    for _, group in itertools.groupby(sorted(rows), lambda name: name.split("/")[0]):
         names = list(group)
         for name, ratios in zip(names, _than_cost([rows[name] for name in names]), strict=True):
             verdicts[name] = Verdict(ratios if by_cost else [], _than_peer(rows[name]))

@@ -19,7 +19,7 @@ class Settings:
     on_gpu: bool
     timer: Callable[..., KernelTimer]  # Takes the fields of a KernelTimer, but for its library.
     brief: bool = False
-    torch_python: Path | None = None
+    torch_python: str | None = None
 
 
 @dataclass

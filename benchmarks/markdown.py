@@ -4,14 +4,24 @@ import math
 from collections.abc import Iterable, Sequence
 
 
-def number(value: float, digits: int = 3) -> str:
-    """To so many significant digits, but with all those before the point."""
-    places = digits - 1 - math.floor(math.log10(abs(value) or 1))
+def number(value: float) -> str:
+    """To three significant digits, but with all those before the point."""
+    places = 2 - math.floor(math.log10(abs(value) or 1))
     return f"{value:,.{max(places, 0)}f}"
 
 
-def passes(values: Iterable[float | None], digits: int = 3) -> str:
-    return " / ".join("-" if value is None else number(value, digits) for value in values)
+def passes(values: Iterable[float], places: int | None = None) -> str:
+    return " / ".join(number(x) if places is None else f"{x:.{places}f}" for x in values)
+
+
+def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:
+    """For the passes that both have."""
+    return [this / that for this, that in zip(these, those, strict=False)]
+
+
+def verdict(text: str, met: Sequence[bool]) -> str:
+    """Adds whether every pass meets its limit, if any was judged."""
+    return text if not met else f"{text}: met" if all(met) else f"{text}: **missed**"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -28,12 +28,14 @@ class Results:
     def path(self, folder: Path) -> Path:
         return folder / f"{'-'.join(re.findall('[a-z0-9]+', self.hardware.lower()))}.json"
 
-    def rows(self, section: str) -> Rows:
-        return self.sections.get(section, {})
+    def timed(self, section: str) -> Rows:
+        """The rows that did not fail."""
+        rows = self.sections.get(section, {})
+        return {name: row for name, row in rows.items() if "error" not in row}
 
     def times(self, section: str, row: str, contender: str = "diffops") -> list[float]:
         """Milliseconds for each pass, or none if that was not timed."""
-        return self.rows(section).get(row, {}).get("ms", {}).get(contender, [])
+        return self.sections.get(section, {}).get(row, {}).get("ms", {}).get(contender, [])
 
     def merge(self, other: "Results") -> None:
         """Of two rows with one name, the later run's is kept."""

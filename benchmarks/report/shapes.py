@@ -1,12 +1,12 @@
 """The tables of the suite `shapes`."""
 
 from benchmarks import cliffs, random_shapes
-from benchmarks.markdown import number, paragraphs, passes, table
+from benchmarks.markdown import paragraphs, passes, table
 from benchmarks.results import Results
 
 
 def tables(results: Results) -> str:
-    kernels, wall = results.rows("shapes-kernels"), results.rows("shapes-wall")
+    kernels, wall = results.timed("shapes-kernels"), results.timed("shapes-wall")
     # On the GPU, the cost of a call hides that of the work.
     judged = [(kernels, cliffs.judge(kernels)), (wall, cliffs.judge(wall, results.device == "cpu"))]
     summary, details = [], []
@@ -23,7 +23,7 @@ def tables(results: Results) -> str:
                 f"`{name}`",
                 row["shape"],
                 passes(row["ms"]["diffops"]),
-                *(passes(x, 2) for x in ratios),
+                *(passes(x, places=1) for x in ratios),
             ]
             for name, row, ratios in steep
         ]
@@ -33,7 +33,7 @@ def tables(results: Results) -> str:
         ]
         timed, flagged = (str(len({entry[0] for entry in some})) for some in (mine, steep))
         if mine:
-            summary.append([f"`{op}`", timed, *(number(x, 2) if x else "" for x in worst), flagged])
+            summary.append([f"`{op}`", timed, *(f"{x:.1f}" if x else "" for x in worst), flagged])
     return paragraphs(
         table(
             ["Op", "Shapes", "Worst, times our cost", "Worst, times the peer", "Cliffs"], summary
