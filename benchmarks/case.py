@@ -49,6 +49,11 @@ class Case(ABC):
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
         """Runs the forward ops and then the backward ops, and returns the results."""
 
+    @functools.cached_property
+    def expected(self) -> list[np.ndarray]:
+        """Whatever `check` needs from the reference that does not depend on the results."""
+        return []
+
     @abstractmethod
     def check(self, results: Sequence[np.ndarray]) -> None:
         """Raises if the results differ from the reference's."""

@@ -64,23 +64,27 @@ class Convolution(Case):
             *timer.run("Diffops>Conv1DKernelGrad", backward, self.inputs[1:], attributes),
         ]
 
-    def last_channel(self, array: np.ndarray) -> np.ndarray:
-        return array[:, -1:] if self.first else array[..., -1:]
+    def last_kernel_grad(self) -> np.ndarray:
+        """Over all examples, for the last input and output channel."""
+        inputs, grad = (x[:, -1] if self.first else x[..., -1] for x in (self.inputs[0], self.grad))
+        # The model says which position each tap reads for each output, from 1, or 0 for padding.
+        options = {**self.options, "groups": 1, "data_format": "channels_last"}
+        positions, taps = np.arange(inputs.shape[1]) + 1, np.eye(len(self.inputs[1]))
+        [read] = reference.conv1d(positions[None, :, None], taps[:, None], **options).astype(int)
+        inputs, grad = (x.T.astype(np.float64, order="C") for x in (inputs, grad))
+        inputs = np.pad(inputs, [(1, 0), (0, 0)])
+        return np.array([np.einsum("wb,wb", inputs[at], grad) for at in read.T])
 
     @cached_property
     def expected(self) -> list[np.ndarray]:
-        """For a few examples; and over all of them, for the last input and output channel."""
         inputs, kernel, bias = self.inputs
         few = reference.conv1d(ends(inputs), kernel, bias, grad=ends(self.grad), **self.options)
-        inputs, grad = self.last_channel(inputs), self.last_channel(self.grad)
-        options = {**self.options, "groups": 1}
-        thin = reference.conv1d(inputs, kernel[:, -1:, -1:], bias[-1:], grad=grad, **options)
-        to_bias = self.grad.sum((0, 2 if self.first else 1), np.float64)
-        return [*few[:2], thin[2], to_bias]
+        to_bias = self.grad.sum(0, np.float64).sum(1 if self.first else 0)
+        return [*few[:2], self.last_kernel_grad(), to_bias]
 
     def check(self, results: Sequence[np.ndarray]) -> None:
         output, to_inputs, to_kernel, to_bias = results
-        actual = [ends(output), ends(to_inputs), to_kernel[:, -1:, -1:], to_bias]
+        actual = [ends(output), ends(to_inputs), to_kernel[:, -1, -1], to_bias]
         names = ["output", "inputs", "kernel", "bias"]
         for name, found, expected in zip(names, actual, self.expected, strict=True):
             require_close(name, found, expected, self.tolerance)

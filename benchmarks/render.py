@@ -33,10 +33,9 @@ class Stages(Scene):
             attributes = "layers=0;masks=0;edges=1;backgrounds=1;slopes=0;"
             return timer.run(f"Diffops>{op}", inputs, outputs, attributes)
 
-        flat, mesh = np.zeros_like(background[..., 0]), [vertices, self.faces]
-        ids, weights, _ = run(
-            "Fragments", [*mesh, background[0, ..., :0]], flat.astype(np.int64), background, flat
-        )
+        flat, mesh = np.zeros(background.shape[:3], background.dtype), [vertices, self.faces]
+        likes = np.empty(flat.shape, np.int64), np.empty((*flat.shape, 3), flat.dtype), flat
+        ids, weights, _ = run("Fragments", [*mesh, background[0, ..., :0]], *likes)
         samples = [colors, self.faces, ids, weights]
         (pixels,) = run("Interpolate", [*samples, background], background)
         (by_image,) = run("ShadeGrad", [*mesh, ids, self.grad, pixels], vertices)

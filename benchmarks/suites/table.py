@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from benchmarks import antialias, conv1d, inner_product, rasterise, render, sampling, targets
 from benchmarks.case import MIB, Case
 from benchmarks.jobs import Job, Settings
@@ -24,10 +26,18 @@ CASES: dict[str, Callable[[bool], Case]] = {
     **conv1d.CASES,
     **inner_product.CASES,
 }
+_EXPECTED: dict[tuple[str, bool], list[np.ndarray]] = {}
+
+
+def _case(name: str, on_gpu: bool) -> Case:
+    """The models are slow, so a row's jobs share their results."""
+    case = CASES[name](on_gpu)
+    case.expected = _EXPECTED[name, on_gpu] = _EXPECTED.get((name, on_gpu)) or case.expected
+    return case
 
 
 def _kernels(name: str, settings: Settings) -> Row:
-    case = CASES[name](settings.on_gpu)
+    case = _case(name, settings.on_gpu)
     row: Row = {"ms": {}, "mib": {}}
     modes = {"diffops": False} | ({} if case.always_deterministic else {"deterministic": True})
     for label, deterministic in modes.items():
@@ -63,7 +73,7 @@ def _needed_peer(name: str, on_gpu: bool) -> str | None:
 def _wall(name: str, settings: Settings) -> Row:
     from benchmarks import wall_time
 
-    case = CASES[name](settings.on_gpu)
+    case = _case(name, settings.on_gpu)
     uploaded = wall_time.Uploaded(case)
     ours = {"diffops": (case.call, False), "diffops, XLA": (case.call, True)}
     functions = {**ours, **case.tensorflow_peers()}
@@ -74,7 +84,7 @@ def _wall(name: str, settings: Settings) -> Row:
     for label, (function, jit_compile) in functions.items():
         contenders[label] = uploaded.passes(function, jit_compile)
         if label in ours:
-            case.check([result.numpy() for result in contenders[label][-1]()])
+            case.check([x.numpy() for x in contenders[label][-1]()])
     if not settings.on_gpu:
         contenders |= {label: [step] for label, step in case.cpu_peers().items()}
     return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, 3 if settings.on_gpu else 7)}
