@@ -2,8 +2,8 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
@@ -61,12 +61,12 @@ def milliseconds(
     """
 
     def seconds(step: Step, calls: int) -> float:
-        start = time.perf_counter()
+        start = perf_counter()
         for _ in range(calls):
             step()
         if on_gpu:
             tf.test.experimental.sync_devices()
-        return (time.perf_counter() - start) / calls
+        return (perf_counter() - start) / calls
 
     steps = [step for passes in contenders.values() for step in passes]
     times: dict[Step, list[float]] = {}
