@@ -63,8 +63,7 @@ class Antialiased(Scene):
         parts = [x[self.window] for x in results[:2]] + [x[-1:] for x in results[2:]]
         names = ["pixels", "background", "vertices", "colors"]
         for name, actual, expected in zip(names, parts, self.expected, strict=True):
-            if expected.any() or actual.any():
-                require_close(name, actual, expected, 2e-3)
+            require_close(name, actual, expected, 2e-3)
 
     def tensorflow_peers(self) -> Peers:
         import tensorflow as tf

@@ -109,7 +109,8 @@ def normal(seed: int, shape: Sequence[int], dtype: Any, scale: float = 1.0) -> n
 
 def require_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
     """Compares means, since rounding can tip a near-tie and with it a few whole elements."""
-    error = np.abs(actual.astype(np.float64) - expected).mean() / np.abs(expected).mean()
+    size = max(np.abs(expected).mean(), np.finfo(np.float64).tiny)
+    error = np.abs(actual.astype(np.float64) - expected).mean() / size
     if not error <= tolerance:
         raise AssertionError(f"{name} has a relative error of {error:.2g}, over {tolerance}.")
 

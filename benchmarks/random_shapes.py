@@ -165,7 +165,7 @@ def _conv1d(dice: Dice) -> Drawn:
         taps, dilation = dice.one_of(2, 3, 5), dice.one_of(2, 9, 32, 128)
     elif dice.trait == "depthwise":
         taps, outs, groups = max(taps, 3), ins, ins
-    widest = dice.elements // max(ins, outs)
+    widest = max(dice.elements // max(ins, outs), 64)
     width = widest if dice.trait == "batch 1" else dice.between(32, min(16_000, widest / 2))
     width = max(width, 2 * taps * dilation)
     padding = dice.one_of("same", "valid", "causal")

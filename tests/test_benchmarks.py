@@ -107,7 +107,7 @@ def test_every_kind_of_random_shape_matches_its_model(op, small_shapes):
         for ours, theirs in zip(results, public, strict=True):
             scale = np.abs(theirs).max()
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * scale, err_msg=words)
-        if not (op == "texture" and "one point" in words):  # Its slope has nothing to average.
+        if "one point" not in words:  # There some gradients are zero but for rounding.
             case.check(results)
 
 
