@@ -1,6 +1,11 @@
-"""Deformable attention and DCNv4 as TensorFlow's own ops can express them."""
+"""Deformable attention and DCNv4 as TensorFlow's own ops can express them.
+
+The forms behind `diffops.portable()` also guard against NaN and unknown sizes, which makes them a
+slower peer than these.
+"""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,12 +51,15 @@ def attention(
     return tf.reshape(total, [batch, queries, -1])
 
 
-def convolution(images: tf.Tensor, offsets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """3 by 3, with stride 1 and same padding."""
+def convolution(
+    stride: int, images: tf.Tensor, offsets: tf.Tensor, weights: tf.Tensor
+) -> tf.Tensor:
+    """A square window with same padding."""
     batch, height, width, groups, taps = weights.shape
-    centres = np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)[:, :, None, None]
-    at = offsets + (centres + np.array(list(itertools.product([-1, 0, 1], repeat=2))))
+    side = math.isqrt(taps)
+    centres = stride * np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)
+    at = offsets + (centres[:, :, None, None] + np.argwhere(np.ones((side, side))) - side // 2)
     items = [batch, height * width, groups, taps]
-    grid = tf.reshape(images, [batch, height, width, groups, -1])
+    grid = tf.reshape(images, [*images.shape[:3], groups, -1])
     sampled = _sample(grid, tf.reshape(at, [*items, 2]), tf.reshape(weights, items))
-    return tf.reshape(sampled, images.shape)
+    return tf.reshape(sampled, [batch, height, width, -1])

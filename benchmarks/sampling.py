@@ -5,7 +5,7 @@ In float16 the positions stay float32, as they must to be accurate.
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -33,6 +33,9 @@ class Sampling(Case):
 
     @abstractmethod
     def model(self, *inputs: np.ndarray, grad: np.ndarray) -> list[np.ndarray]: ...
+
+    @abstractmethod
+    def plain(self) -> Callable[..., Any]: ...
 
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
         inputs = self.op_inputs()
@@ -78,13 +81,7 @@ class Sampling(Case):
         return 4 * self.inputs[0].size + 32 * self.inputs[2].size * deterministic
 
     def tensorflow_peers(self) -> Peers:
-        import diffops
-
-        def plain(*inputs: Any) -> Any:
-            with diffops.portable():
-                return self.call(*inputs)
-
-        return {"plain ops": (plain, False), "plain ops, XLA": (plain, True)}
+        return {"plain ops": (self.plain(), False), "plain ops, XLA": (self.plain(), True)}
 
 
 class Attention(Sampling):
@@ -113,6 +110,11 @@ class Attention(Sampling):
         value, *points = inputs
         return reference.deformable_attention(value, self.levels, *points, softmax=True, grad=grad)
 
+    def plain(self) -> Callable[..., Any]:
+        from benchmarks import plain_sampling
+
+        return partial(plain_sampling.attention, self.levels)
+
 
 class Convolution(Sampling):
     """A square window with same padding."""
@@ -137,6 +139,11 @@ class Convolution(Sampling):
 
     def model(self, *inputs: np.ndarray, grad: np.ndarray) -> list[np.ndarray]:
         return reference.deformable_conv2d(*inputs, self.side, strides=self.stride, grad=grad)
+
+    def plain(self) -> Callable[..., Any]:
+        from benchmarks import plain_sampling
+
+        return partial(plain_sampling.convolution, self.stride)
 
 
 def _row(name: str, dtype: str, on_gpu: bool) -> Case:

@@ -17,7 +17,7 @@ from benchmarks import cliffs, inner_product, jobs, networks, random_shapes, tar
 from benchmarks.kernels import KernelTimer
 from benchmarks.report import pages
 from benchmarks.results import FOLDER, Results, read_folder
-from benchmarks.suites import table
+from benchmarks.suites import shapes, table
 from benchmarks.worker import Worker
 from diffops._library import kernels
 from tests.support import ROOT, run_python
@@ -107,6 +107,10 @@ def test_every_kind_of_random_shape_matches_its_model(op, small_shapes):
         for ours, theirs in zip(results, public, strict=True):
             scale = np.abs(theirs).max()
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * scale, err_msg=words)
+        if op in shapes.WITH_PEERS:
+            peer, _ = next(iter(case.tensorflow_peers().values()))
+            expected = peer(*map(tf.constant, case.inputs))
+            np.testing.assert_allclose(results[0], expected, atol=1 if op == "int8" else 1e-3)
         if "one point" not in words:  # There some gradients are zero but for rounding.
             case.check(results)
 
