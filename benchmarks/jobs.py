@@ -2,6 +2,7 @@
 
 import fnmatch
 import itertools
+import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,8 +31,9 @@ class Job:
     uses_tensorflow: bool = True
 
     def matches(self, pattern: str) -> bool:
-        """A row named `group/member` also answers to its group."""
-        return any(fnmatch.fnmatch(name, pattern) for name in (self.row, self.row.split("/")[0]))
+        """A job also answers to its section, and a row named `group/member` to its group."""
+        names = self.row, self.row.split("/")[0]
+        return pattern == self.section or any(fnmatch.fnmatch(name, pattern) for name in names)
 
 
 def _words(row: Row) -> str:
@@ -46,7 +48,9 @@ def _attempt(job: Job) -> tuple[Job, Row, float]:
     try:
         row = job.measure()
     except Exception as error:
-        row = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"}
+        # The message is stored and published, so without its traceback and folders.
+        message = re.sub(r'File ".*", line .*|(?<!\w)/(\S+/)+', "", str(error))
+        row = {"error": f"{type(error).__name__}: {' '.join(message.split())[-300:]}"}
     return job, row, time.perf_counter() - start
 
 

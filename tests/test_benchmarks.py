@@ -180,6 +180,11 @@ def test_a_failing_row_is_stored_and_the_others_run(tmp_path):
     assert list(stored.timed("wall")) == ["good"] and "ZeroDivisionError" in pages.failures(stored)
 
 
+def test_a_stored_error_names_no_folder(tmp_path):
+    jobs.run([jobs.Job("wall", "bad", (tmp_path / "missing").read_text)], results_of(), tmp_path)
+    assert read_folder(tmp_path)[0].sections["wall"]["bad"]["error"].endswith(": 'missing'")
+
+
 def test_merging_keeps_the_later_row_in_either_order(tmp_path):
     results_of("2", kernels={"a": timed(2.0)}).save(tmp_path)
     results_of("1", kernels={"a": timed(1.0), "b": timed(1.0)}).save(tmp_path)
