@@ -42,6 +42,7 @@ def draw(results: Results, path: Path) -> None:
         axes.set(title=title, ylim=(len(names) - 0.4, -0.6), axisbelow=True)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.grid(axis="x", color="0.9")
+    legend = dict(sorted(legend.items()))
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=3, frameon=False)
     figure.supxlabel(
         f"Times as fast as the peer, in kernel time on one {results.hardware}. "
