@@ -3,8 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/setup.sh
-pip install -q 'pip>=25.1'
-pip install -q --group lint
+install_group lint
 buildifier=(npx --yes @bazel/buildifier@8.2.1)
 sources() { git ls-files --cached --others --exclude-standard "$@"; }
 mapfile -t cpp < <(sources '*.cc' '*.h' '*.cu' '*.cuh')

@@ -42,3 +42,9 @@ install_diffops() {
   pip install -q --force-reinstall --no-deps "${wheel[0]}"
   pip install -q "${wheel[0]}[$1]"
 }
+
+# Installs the dependency group in $1, from pyproject.toml.
+install_group() {
+  pip install -q 'pip>=25.1'
+  pip install -q --group "$1"
+}

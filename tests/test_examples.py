@@ -21,6 +21,12 @@ def figure(result, label):
     return float(re.search(rf"{label}.*: ([\d.]+)", result.stdout).group(1))
 
 
+def test_every_example_has_a_test_that_runs_it():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    programs = {path.name for path in (ROOT / "examples").glob("*.py")} - {"spot.py"}  # A library.
+    assert set(re.findall(r'run_example\("(.*?)"', tests)) == programs
+
+
 def test_fit_mesh_turns_a_sphere_into_spot(device, tmp_path):
     result = run_example("fit_mesh.py", device, tmp_path)
     assert f"on the {device.upper()}" in result.stdout

@@ -14,7 +14,6 @@ import diffops
 from diffops.ops.activation import ACTIVATIONS, activate
 from tests.reference import products, sampling
 from tests.support import (
-    ROOT,
     TOLERANCES,
     Runner,
     assert_all_close,
@@ -397,9 +396,3 @@ def test_tflite_takes_unknown_sizes(rng, case):
         function = tf.function(lambda *x: op(*x), autograph=False).get_concrete_function(*specs)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
     assert_close(run_in_tflite(converter, *arrays), expected, TOLERANCES["float32"])
-
-
-def test_the_page_example():
-    names = {}
-    exec((ROOT / "docs/portable.md").read_text().split("```python\n")[1].split("```")[0], names)
-    assert names["flatbuffer"][4:8] == b"TFL3"

@@ -35,7 +35,7 @@ def quantized_inner_product(
         out  = real / output_scale + output_zero_point
 
     An integer output is rounded half to even, and saturates. With unit scales, no bias and no
-    activation, an int32 output never passes through float32. See docs/inner-product.md.
+    activation, an int32 output never passes through float32. See docs/int8.md.
 
     Args:
         inputs: `[..., D1, .., Dk]`, int8 or uint8.
@@ -44,8 +44,9 @@ def quantized_inner_product(
         input_scale: One positive float32, or one for each row: `[...]`.
         kernel_scale: One positive float32, or one for each output: `[N]`.
         output_scale: One positive float32.
-        input_zero_point, kernel_zero_point, output_zero_point: One integer each, which the type of
-            the inputs, the kernel or the output can hold.
+        input_zero_point: One integer that the inputs' type can hold.
+        kernel_zero_point: One integer that int8 can hold.
+        output_zero_point: One integer that the output's type can hold.
         output_dtype: float32, bfloat16, float16, int8, uint8 or int32.
         transpose_kernel: Whether the kernel is `[N, D1, .., Dk]`.
         activation: None, `"relu"`, `"gelu"`, `"silu"`, `"tanh"` or `"sigmoid"`.

@@ -42,7 +42,7 @@ def deformable_attention(
 ) -> tf.Tensor:
     """Multi-scale deformable attention: for each query and head, a weighted sum of samples.
 
-    docs/deformable.md has the formula and the conventions.
+    docs/deformable-attention.md has the formula and the conventions.
 
     Args:
         value: `[B, S, M, D]` for `M` heads of `D` channels: the levels in turn, each row by row.
@@ -127,7 +127,7 @@ def deformable_conv2d(
 ) -> tf.Tensor:
     """DCNv4: for each output pixel and group, a weighted sum of samples at a window's moved taps.
 
-    docs/deformable.md has the formula and the conventions. Each size may be a pair, for rows and
+    docs/dcnv4.md has the formula and the conventions. Each size may be a pair, for rows and
     columns.
 
     Args:

@@ -1,0 +1,7 @@
+#!/bin/bash
+# Builds the manual in site/. A broken link, anchor or docstring fails it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/setup.sh
+install_group docs
+mkdocs build --strict
