@@ -63,6 +63,17 @@ class Runner:
             np.testing.assert_allclose(analytic, numeric, rtol=0, atol=atol)
 
 
+def run_in_session(device, function, arrays, known):
+    """Feeds placeholders in a TensorFlow 1 graph. Their shapes, and the results', are `known`."""
+    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
+        inputs = [tf.compat.v1.placeholder(x.dtype, x.shape if known else None) for x in arrays]
+        results = function(*inputs)
+        found = session.run(results, dict(zip(inputs, arrays, strict=True)))
+    for result, array in zip(tf.nest.flatten(results), tf.nest.flatten(found), strict=True):
+        assert not known or result.shape == array.shape
+    return found
+
+
 def gradients_of(function):
     """Returns a function that gives the gradients of a weighted sum of `function`'s output, joined.
 
@@ -119,6 +130,15 @@ exported = tf.saved_model.load("exported")
 for model in keras.models.load_model("model.keras"), exported.serve:
     np.testing.assert_allclose(model(inputs), expected, atol=1e-5)
 """
+
+
+def assert_trains_alike(theirs, ours, x, y):
+    """From the same weights, two models reach the same weights."""
+    ours.set_weights(theirs.get_weights())
+    for model in theirs, ours:
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        model.fit(x, y, batch_size=4, shuffle=False, verbose=0)
+    assert_all_close(ours.get_weights(), theirs.get_weights(), TOLERANCES["float32"])
 
 
 def assert_reloads(model, inputs, folder):

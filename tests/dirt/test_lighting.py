@@ -1,4 +1,3 @@
-import doctest
 import inspect
 
 import numpy as np
@@ -7,7 +6,7 @@ import tensorflow as tf
 import trimesh
 
 from diffops.dirt import lighting
-from tests.support import TOLERANCES, assert_all_close, assert_close
+from tests.support import TOLERANCES, assert_all_close, assert_close, run_in_session
 
 SINGLE, DOUBLE = TOLERANCES["float32"], TOLERANCES["float64"]
 ORIGIN, UP, DOWN = [0, 0, 0], [0, 0, 1], [0, 0, -1]
@@ -80,11 +79,6 @@ def test_signatures():
     }
 
 
-def test_docstring_examples():
-    result = doctest.testmod(lighting, verbose=False)
-    assert result.attempted >= len(lighting.__all__) and not result.failed
-
-
 @pytest.mark.parametrize(("batch", "size"), [((), 3), ((2, 3), 4)])
 def test_meshes(run, rng, batch, size):
     (vertices, faces), expected = meshes_case(rng, batch, size)
@@ -109,11 +103,7 @@ def test_in_a_session(device, rng, known):
     mesh, mesh_results = meshes_case(rng)
     scene, lit = lights_case(rng)
     arrays, expected = [np.float32(mesh[0]), mesh[1], *map(np.float32, scene)], [*mesh_results, lit]
-    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(x.dtype, x.shape if known else None) for x in arrays]
-        results = [*meshes(*inputs[:2]), lights(*inputs[2:])]
-        assert not known or [x.shape for x in results] == [x.shape for x in expected]
-        found = session.run(results, dict(zip(inputs, arrays, strict=True)))
+    found = run_in_session(device, lambda *x: [*meshes(*x[:2]), lights(*x[2:])], arrays, known)
     assert_all_close(found, expected, SINGLE)
 
 

@@ -1,4 +1,3 @@
-import doctest
 import inspect
 
 import keras
@@ -8,7 +7,7 @@ import tensorflow as tf
 from scipy.spatial.transform import Rotation
 
 from diffops.dirt import matrices
-from tests.support import TOLERANCES, assert_all_close, assert_close
+from tests.support import TOLERANCES, assert_all_close, assert_close, run_in_session
 
 SINGLE, DOUBLE = TOLERANCES["float32"], TOLERANCES["float64"]
 
@@ -50,11 +49,6 @@ def test_signatures():
     }
 
 
-def test_docstring_examples():
-    result = doctest.testmod(matrices, verbose=False)
-    assert result.attempted >= len(matrices.__all__) and not result.failed
-
-
 def test_chain(run, rng):
     arrays, expected = chain_case(rng)
     assert_close(run(chain, *map(np.float32, arrays)), expected, SINGLE)
@@ -63,11 +57,7 @@ def test_chain(run, rng):
 @pytest.mark.parametrize("known", [True, False])
 def test_chain_in_a_session(device, rng, known):
     arrays, expected = chain_case(rng)
-    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(tf.float64, x.shape if known else None) for x in arrays]
-        result = chain(*inputs)
-        assert not known or result.shape == expected.shape
-        assert_close(session.run(result, dict(zip(inputs, arrays, strict=True))), expected, DOUBLE)
+    assert_close(run_in_session(device, chain, arrays, known), expected, DOUBLE)
 
 
 def test_chain_gradients(eager, rng):

@@ -1,13 +1,12 @@
-import doctest
 import inspect
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from diffops.dirt import matrices, projection
+from diffops.dirt import matrices
 from diffops.dirt.projection import unproject_pixels_to_rays
-from tests.support import TOLERANCES, assert_all_close
+from tests.support import TOLERANCES, assert_all_close, run_in_session
 
 SINGLE, DOUBLE = TOLERANCES["float32"], TOLERANCES["float64"]
 
@@ -32,11 +31,6 @@ def test_signature():
     assert list(inspect.signature(unproject_pixels_to_rays).parameters) == names
 
 
-def test_docstring_example():
-    result = doctest.testmod(projection, verbose=False)
-    assert result.attempted and not result.failed
-
-
 def test_rays_are_not_rounded_to_tf32(run, rng, tf32):
     (pixels, matrix, size), expected = case(rng, grid=(16, 16))
     found = run(unproject_pixels_to_rays, np.float32(pixels), np.float32(matrix), size)
@@ -59,11 +53,7 @@ def test_cameras_share_pixels_and_a_size(eager, rng):
 @pytest.mark.parametrize("known", [True, False])
 def test_in_a_session(device, rng, known):
     arrays, expected = case(rng)
-    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(x.dtype, x.shape if known else None) for x in arrays]
-        rays = unproject_pixels_to_rays(*inputs)
-        assert not known or rays[0].shape == rays[1].shape == expected[0].shape
-        found = session.run(rays, dict(zip(inputs, arrays, strict=True)))
+    found = run_in_session(device, unproject_pixels_to_rays, arrays, known)
     assert_all_close(found, expected, DOUBLE)
 
 

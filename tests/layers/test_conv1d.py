@@ -9,7 +9,14 @@ import tensorflow as tf
 
 import diffops
 from tests.reference import products as reference
-from tests.support import assert_close, assert_reloads, check_layer_gradients, randomise, refused
+from tests.support import (
+    assert_close,
+    assert_reloads,
+    assert_trains_alike,
+    check_layer_gradients,
+    randomise,
+    refused,
+)
 
 
 @pytest.fixture(params=["auto", "direct"])
@@ -53,12 +60,7 @@ def test_trains_as_keras_does_with_regularisers_and_constraints(device, make_lay
     }
     x, y = rng.standard_normal((16, 20, 4)), rng.standard_normal((16, 9, 2))
     theirs, ours = (make_model(layer, **options) for layer in (keras.layers.Conv1D, make_layer))
-    ours.set_weights(theirs.get_weights())
-    for model in theirs, ours:
-        model.compile(keras.optimizers.SGD(0.1), "mse")
-        model.fit(x, y, batch_size=4, shuffle=False, verbose=0)
-    for actual, expected in zip(ours.get_weights(), theirs.get_weights(), strict=True):
-        assert_close(actual, expected, 2e-5)
+    assert_trains_alike(theirs, ours, x, y)
 
 
 def test_loads_a_weights_file_of_keras(make_layer, rng, tmp_path):

@@ -8,7 +8,14 @@ from keras.src.saving.serialization_lib import ObjectSharingScope
 
 from diffops.layers import InnerProduct
 from tests.reference import products as reference
-from tests.support import assert_close, assert_reloads, check_layer_gradients, randomise, refused
+from tests.support import (
+    assert_close,
+    assert_reloads,
+    assert_trains_alike,
+    check_layer_gradients,
+    randomise,
+    refused,
+)
 
 
 def make_model(dense, **options):
@@ -50,12 +57,7 @@ def test_trains_as_dense_does_with_regularisers_and_constraints(device, rng):
     }
     x, y = rng.standard_normal((16, 2, 24)), rng.standard_normal((16, 2, 3))
     theirs, ours = (make_model(layer, **options) for layer in (keras.layers.Dense, InnerProduct))
-    ours.set_weights(theirs.get_weights())
-    for model in theirs, ours:
-        model.compile(keras.optimizers.SGD(0.1), "mse")
-        model.fit([x], y, batch_size=4, shuffle=False, verbose=0)
-    for actual, expected in zip(ours.get_weights(), theirs.get_weights(), strict=True):
-        assert_close(actual, expected, 2e-5)
+    assert_trains_alike(theirs, ours, [x], y)
 
 
 def test_a_saturated_sigmoid_keeps_its_cross_entropy(device):

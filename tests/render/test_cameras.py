@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 import diffops
 from diffops.render.cameras import look_at, opencv_projection, opencv_view, perspective, project
-from tests.support import TOLERANCES, assert_close
+from tests.support import TOLERANCES, assert_close, run_in_session
 
 SINGLE, DOUBLE = TOLERANCES["float32"], TOLERANCES["float64"]
 HEIGHT, WIDTH = 10, 16
@@ -61,11 +61,7 @@ def test_clip_coordinates(run, rng):
 @pytest.mark.parametrize("known", [True, False])
 def test_in_a_session(device, rng, known):
     arrays, expected = both_case(rng)
-    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(tf.float64, x.shape if known else None) for x in arrays]
-        result = both(*inputs)
-        assert not known or result.shape == expected.shape
-        assert_close(session.run(result, dict(zip(inputs, arrays, strict=True))), expected, DOUBLE)
+    assert_close(run_in_session(device, both, arrays, known), expected, DOUBLE)
 
 
 def test_lists_arrays_and_variables_give_float32(device, rng):
