@@ -9,6 +9,7 @@ from tensorflow.python.ops.parallel_for import pfor
 
 from diffops._library import kernels
 from diffops._vectorize import Loop, fold, register
+from diffops.ops._stock_products import tap_positions
 from diffops.ops.activation import activate
 
 _INPUTS, _KERNEL, _LAST = range(3)  # The last is the bias or the gradient to the output.
@@ -88,17 +89,6 @@ def _inner_product(loop: Loop) -> list[tf.Tensor]:
     ]
 
 
-def _tap_positions(op: tf.Operation, width: tf.Tensor, taps: tf.Tensor) -> tf.Tensor:
-    """`[outputs, taps]` positions in the input, with `width` for the padding."""
-    stride, dilation, padding = map(op.get_attr, ("strides", "dilation_rate", "padding"))
-    span = (taps - 1) * dilation + 1
-    count = ((width - span if padding == b"valid" else width - 1) + stride) // stride
-    same = tf.maximum((count - 1) * stride + span - width, 0) // 2
-    before = {b"valid": 0, b"causal": span - 1, b"same": same}[padding]
-    positions = tf.range(count)[:, None] * stride + tf.range(taps) * dilation - before
-    return tf.where((positions >= 0) & (positions < width), positions, width)
-
-
 @register("Diffops>Conv1D", "Diffops>Conv1DInputGrad", "Diffops>Conv1DKernelGrad")
 def _conv1d(loop: Loop) -> list[tf.Tensor]:
     kind = loop.op.type.removeprefix("Diffops>Conv1D")
@@ -111,7 +101,8 @@ def _conv1d(loop: Loop) -> list[tf.Tensor]:
     batch, width, channels = tf.unstack(loop.shape(_INPUTS), 3)
     taps, each, outputs = tf.unstack(loop.shape(_KERNEL), 3)
     groups = tf.constant(loop.op.get_attr("groups"), tf.int64)
-    positions = _tap_positions(loop.op, width, taps)
+    stride, padding, dilation = map(loop.op.get_attr, ("strides", "padding", "dilation_rate"))
+    positions = tap_positions(width, taps, stride, padding.decode(), dilation)
     count = _shape(positions)[0]
     kernel = _view(loop, _KERNEL, [taps, each, groups, outputs // groups])
     if kind:

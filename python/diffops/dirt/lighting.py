@@ -7,7 +7,7 @@ Normals and light directions are used as given, so they should have length 1.
 import tensorflow as tf
 
 from diffops import _geometry
-from diffops.ops._arguments import TensorLike, check_face_indices, check_visible, to_indices
+from diffops.ops._arguments import TensorLike, to_faces
 
 __all__ = [
     "diffuse_directional",
@@ -229,12 +229,9 @@ def _rectify(cosines: tf.Tensor, double_sided: bool) -> tf.Tensor:
 def _mesh(vertices: TensorLike, faces: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
     """Converts and checks. Padding faces become (0, 0, 0), which has no area."""
     (vertices,) = _geometry.shaped_floats(vertices=(vertices, "V", (3, 4)))
-    indices = to_indices("faces", faces)
-    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
-        indices = tf.reshape(indices, [0, 3])
+    indices = to_faces(faces, vertices)
     if not indices.shape.is_compatible_with([None, 3]):
         raise ValueError(f"`faces` must have shape [F, 3], got {indices.shape}.")
-    check_visible(faces, indices, vertices.shape[-2], check_face_indices)
     indices = tf.ensure_shape(indices, [None, 3])
     padding = tf.reduce_any(indices < 0, -1, keepdims=True)
     return vertices, tf.where(padding, tf.zeros_like(indices), indices)

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from diffops.layers._shapes import sizes_of
 from diffops.layers._stand_ins import drop_lora_arguments, refuse_lora, split_activation
 from diffops.ops._arguments import require_choice
+from diffops.ops._stock_tensors import extents
 from diffops.ops.conv1d import ALGORITHMS, conv1d, to_step
 
 
@@ -52,9 +52,9 @@ class Conv1D(keras.layers.Conv1D):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         fused, unfused = split_activation(self.activation)
-        batch = sizes_of(inputs)[:-2] if inputs.shape.rank > 3 else None
+        batch = extents(inputs)[:-2] if inputs.shape.rank > 3 else None
         output = conv1d(
-            tf.reshape(inputs, [-1, *sizes_of(inputs)[-2:]]) if batch else inputs,
+            tf.reshape(inputs, [-1, *extents(inputs)[-2:]]) if batch else inputs,
             self.kernel,
             self.bias,
             strides=self.strides[0],
@@ -65,7 +65,7 @@ class Conv1D(keras.layers.Conv1D):
             activation=fused,
             algorithm=self.algorithm,
         )
-        return unfused(tf.reshape(output, [*batch, *sizes_of(output)[1:]]) if batch else output)
+        return unfused(tf.reshape(output, [*batch, *extents(output)[1:]]) if batch else output)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-2], *super().compute_output_shape((None, *input_shape[-2:]))[1:])

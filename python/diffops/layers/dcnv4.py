@@ -10,8 +10,9 @@ import tensorflow as tf
 from diffops.layers import _checkpoints
 from diffops.layers._checkpoints import Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
-from diffops.layers._shapes import sizes_of, split_last_axis
+from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
+from diffops.ops._stock_tensors import extents
 from diffops.ops.sampling import Size, deformable_conv2d, window_attributes
 
 
@@ -24,12 +25,16 @@ class DCNv4(CoordinateLayer):
 
     Args:
         groups: The number of groups of channels, each with taps of its own. It must divide `E`.
-        kernel_size, strides, padding, dilation_rate, offset_scale, remove_center: As for
-            `diffops.deformable_conv2d`. With a stride, offsets and the gate's skip input are read
-            at each window's centre; a centre in the padding reads zeros.
+        kernel_size: The window's size. Like the next three, it may be a pair.
+        strides: The step between windows. Offsets and the gate's skip input are read at each
+            window's centre, and a centre in the padding reads zeros.
+        padding: The pixels on each side, `"valid"` or `"same"`, as for `diffops.deformable_conv2d`.
+        dilation_rate: The step between taps.
+        offset_scale: Multiplies the offsets, and the taps' distances from the window's centre.
         dw_kernel_size: The odd size of a depthwise convolution before offsets are predicted, or
             None.
         center_feature_scale: Whether a learned gate mixes each output with the window's centre.
+        remove_center: Whether the centre tap is left out.
         output_bias: Whether `output_proj` has a bias.
         project: Whether there are `value_proj` and `output_proj`. It is the opposite of the
             original's `without_pointwise`.
@@ -134,7 +139,7 @@ class DCNv4(CoordinateLayer):
             sampled, centre = (
                 split_last_axis(x, *grouped) for x in (output, self._at_centres(value))
             )
-            output = tf.reshape(sampled * (1 - gate) + centre * gate, sizes_of(output))
+            output = tf.reshape(sampled * (1 - gate) + centre * gate, extents(output))
         return self.output_proj(output) if self.project else output
 
     def _margins(self) -> np.ndarray:

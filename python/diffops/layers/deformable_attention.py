@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from diffops.layers import _checkpoints
 from diffops.layers._coordinates import CoordinateLayer
-from diffops.layers._shapes import sizes_of, split_last_axis
+from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
+from diffops.ops._stock_tensors import extents
 from diffops.ops.sampling import SAMPLINGS, deformable_attention
 
 
@@ -168,10 +169,9 @@ class DeformableAttention(CoordinateLayer):
             )
         if level_shapes is not None:
             raise ValueError("`level_shapes` must be None when `value` is a list of maps.")
-        sizes = [sizes_of(level)[1:3] for level in value]
-        return _join([tf.cast(level, self.compute_dtype) for level in value]), self._level_shapes(
-            sizes
-        )
+        sizes = [extents(level)[1:3] for level in value]
+        flat = _join([tf.cast(level, self.compute_dtype) for level in value])
+        return flat, self._level_shapes(sizes)
 
     def _level_shapes(self, level_shapes: Any) -> Any:
         """[L, 2]. Plain numbers stay on the host, where the op's function can check them."""
@@ -262,7 +262,7 @@ def _join(maps: Sequence[tf.Tensor]) -> tf.Tensor:
     """[B, H, W, E] maps as one [B, S, E]."""
     flat = []
     for level in maps:
-        batch, height, width, channels = sizes_of(level)
+        batch, height, width, channels = extents(level)
         flat.append(tf.reshape(level, [batch, height * width, channels]))
     return tf.concat(flat, axis=1)
 

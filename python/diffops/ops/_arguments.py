@@ -108,12 +108,12 @@ def to_faces(faces: TensorLike, per_vertex: tf.Tensor) -> tf.Tensor:
     indices = to_indices("faces", faces)
     if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
         indices = tf.reshape(indices, [0, 3])
-    count = per_vertex.shape[-2] if per_vertex.shape.rank in (2, 3) else None
-    check_visible(faces, indices, count, check_face_indices)
+    count = per_vertex.shape[-2] if (per_vertex.shape.rank or 0) >= 2 else None
+    check_visible(faces, indices, count, _check_face_indices)
     return indices
 
 
-def check_face_indices(faces: np.ndarray, count: int) -> None:
+def _check_face_indices(faces: np.ndarray, count: int) -> None:
     if faces.shape[-1:] != (3,) or faces.size == 0 or faces.max() < count:
         return
     drawn = faces[(faces >= 0).all(-1)]

@@ -69,10 +69,11 @@ def convolve(
     *,
     strides: int,
     padding: str,
-    dilation_rate: int,
-    groups: int,
-    data_format: str,
+    dilation_rate: int = 1,
+    groups: int = 1,
+    data_format: str = "channels_last",
 ) -> tf.Tensor:
+    """Takes conv1d's options. TensorFlow's op finds `groups` from the kernel's shape."""
     first = data_format == "channels_first"
     if padding == "causal":
         before = [(kernel.shape[0] - 1) * dilation_rate, 0]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from diffops.ops._stock_tensors import extents, widen
+from diffops.ops._stock_conv1d import convolve
+from diffops.ops._stock_tensors import Extent, extents, widen
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "linear": lambda x: x,
@@ -77,17 +78,32 @@ def conv1d(
 
 def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
     batch, width, _ = extents(inputs, 3)
-    taps, ins, _ = kernel.shape
     # With the kernel's channels, since Conv2D would take a multiple of them for groups.
-    image = tf.reshape(inputs, [batch, 1, width, ins])
+    rows = tf.reshape(inputs, [batch, width, kernel.shape[1]])
     # Conv2D leaves the kernel's gradient unwritten if its output is empty and its input is not, so
     # a causal sequence that may be empty gets a spare position.
-    spare = int(padding == "causal" and not inputs.shape[1])
-    if padding == "causal":
-        image = tf.pad(image, [[0, 0], [0, 0], [taps - 1, spare], [0, 0]])
-    mode = "SAME" if padding == "same" else "VALID"
-    output = tf.squeeze(tf.nn.conv2d(image, kernel[None], [1, stride], mode), 1)
+    spare = padding == "causal" and not inputs.shape[1]
+    output = convolve(
+        _with_blank(rows) if spare else rows, kernel, [], strides=stride, padding=padding
+    )
     return output[:, : (width + stride - 1) // stride] if spare else output
+
+
+def _with_blank(inputs: tf.Tensor) -> tf.Tensor:
+    return tf.pad(inputs, [[0, 0], [0, 1], [0, 0]])
+
+
+def tap_positions(
+    width: Extent, taps: Extent, stride: int, padding: str, dilation: int
+) -> tf.Tensor:
+    """`[outputs, taps]` positions in the input, with `width` for the padding."""
+    reach = (taps - 1) * dilation
+    count = (width - (reach if padding == "valid" else 0) + stride - 1) // stride
+    before = reach if padding == "causal" else 0
+    if padding == "same":
+        before = tf.maximum((count - 1) * stride + reach + 1 - width, 0) // 2
+    positions = tf.range(count)[:, None] * stride + tf.range(taps) * dilation - before
+    return tf.where((positions >= 0) & (positions < width), positions, width)
 
 
 def _multiply_windows(
@@ -95,18 +111,13 @@ def _multiply_windows(
 ) -> tf.Tensor:
     batch, width, _ = extents(inputs, 3)
     taps, ins, outs = extents(kernel, 3)
-    reach = (taps - 1) * dilation
-    count = (width - (reach if padding == "valid" else 0) + stride - 1) // stride
-    before = reach if padding == "causal" else 0
-    if padding == "same":
-        before = tf.maximum((count - 1) * stride + reach + 1 - width, 0) // 2
-    if padding != "valid":
-        inputs = tf.pad(inputs, [[0, 0], [before, reach - before], [0, 0]])
-        width += reach
-    # [groups, batch, width, ins] -> [groups, batch, count * taps, ins]
-    grouped = tf.transpose(tf.reshape(inputs, [batch, width, groups, ins]), [2, 0, 1, 3])
-    positions = tf.range(count)[:, None] * stride + tf.range(taps) * dilation
-    windows = tf.gather(grouped, tf.reshape(positions, [count * taps]), axis=2)
+    positions = tap_positions(width, taps, stride, padding, dilation)
+    count, _ = extents(positions, 2)
+    # [batch, width + 1, groups, ins] -> [groups, batch, count * taps, ins]
+    padded = tf.reshape(_with_blank(inputs), [batch, width + 1, groups, ins])
+    windows = tf.gather(
+        tf.transpose(padded, [2, 0, 1, 3]), tf.reshape(positions, [count * taps]), axis=2
+    )
     sums = tf.matmul(
         tf.reshape(windows, [groups, batch * count, taps * ins]),
         tf.transpose(tf.reshape(kernel, [taps * ins, groups, outs // groups]), [1, 0, 2]),

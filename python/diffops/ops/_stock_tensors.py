@@ -1,4 +1,4 @@
-"""The shapes and types of tensors, for the ops that are written in stock TensorFlow ops."""
+"""The shapes and types of tensors, for what is written in stock TensorFlow ops."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,8 @@ import tensorflow as tf
 Extent = Any  # An axis's size: a number if it is known, and otherwise a scalar tensor.
 
 
-def extents(tensor: tf.Tensor, rank: int) -> list[Extent]:
+def extents(tensor: tf.Tensor, rank: int | None = None) -> list[Extent]:
+    """Each axis's size. `rank` is needed where the tensor's own may be unknown."""
     known = tensor.shape.with_rank(rank).as_list()
     shape = tf.shape(tensor) if None in known else known
     return [shape[axis] if size is None else size for axis, size in enumerate(known)]
