@@ -61,7 +61,7 @@ def accelerate(model: keras.Model, *, verbose: bool = True) -> keras.Model:
         A new model, not compiled. Its `acceleration.replaced` maps the path of each replaced layer
         to its new class's name, and `acceleration.left` maps the paths of those left to the reason.
 
-    Example:
+    Examples:
         >>> model = keras.Sequential([keras.Input([16]), keras.layers.Dense(4, name="head")])
         >>> fast = accelerate(model)
         Replaced head with InnerProduct

@@ -44,7 +44,7 @@ def portable() -> Iterator[None]:
     to trace, and stays as it is. The scope belongs to the thread that enters it, and may be nested.
     See docs/portable.md.
 
-    Example:
+    Examples:
         >>> import diffops
         >>> product = tf.function(lambda x: diffops.inner_product(x, x))
         >>> def ops():

@@ -35,7 +35,7 @@ def rasterise(
     Returns:
         `[H, W, C]`.
 
-    Example:
+    Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]
         >>> rasterise(tf.zeros([48, 64, 3]), vertices, tf.eye(3), [[0, 1, 2]]).shape
         TensorShape([48, 64, 3])
@@ -55,7 +55,7 @@ def rasterise_batch(
 ) -> tf.Tensor:
     """As `rasterise`, with a batch axis before the result and all four tensors.
 
-    Example:
+    Examples:
         >>> vertices = [[[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]]
         >>> rasterise_batch(tf.zeros([1, 48, 64, 3]), vertices, [tf.eye(3)], [[[0, 1, 2]]]).shape
         TensorShape([1, 48, 64, 3])
@@ -90,7 +90,7 @@ def rasterise_deferred(
     Returns:
         What the shader returned.
 
-    Example:
+    Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]
         >>> scene = tf.zeros([48, 64, 3]), vertices, tf.eye(3), [[0, 1, 2]]
         >>> rasterise_deferred(*scene, lambda image, gain: gain * image[..., :2], [2.0]).shape
@@ -111,7 +111,7 @@ def rasterise_batch_deferred(
 ) -> tf.Tensor:
     """As `rasterise_deferred`, with a batch axis. The shader is called once, on `[B, H, W, C]`.
 
-    Example:
+    Examples:
         >>> vertices = [[[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]]
         >>> scene = tf.zeros([1, 48, 64, 3]), vertices, [tf.eye(3)], [[[0, 1, 2]]]
         >>> rasterise_batch_deferred(*scene, tf.sqrt).shape

@@ -35,7 +35,7 @@ def vertex_normals(vertices: TensorLike, faces: TensorLike, name: str | None = N
     Returns:
         `[..., V, 3]` unit normals.
 
-    Example:
+    Examples:
         >>> vertex_normals([[0, 0, 0], [2, 0, 0], [0, 2, 0]], [[0, 1, 2]])[0].numpy().tolist()
         [0.0, 0.0, 1.0]
     """
@@ -59,7 +59,7 @@ def vertex_normals_pre_split(
     Returns:
         `[..., V, 3]`.
 
-    Example:
+    Examples:
         >>> mesh = split_vertices_by_face(tf.eye(4, 3), [[0, 1, 2], [1, 0, 3]])
         >>> vertex_normals_pre_split(*mesh).shape
         TensorShape([6, 3])
@@ -82,7 +82,7 @@ def split_vertices_by_face(
     Returns:
         `[..., 3 * F, 3 or 4]` vertices, and `[F, 3]` int32 faces that count up from 0.
 
-    Example:
+    Examples:
         >>> vertices, faces = split_vertices_by_face(tf.eye(4, 3), [[0, 1, 2], [1, 0, 3]])
         >>> vertices.shape, faces.numpy().tolist()
         (TensorShape([6, 3]), [[0, 1, 2], [3, 4, 5]])
@@ -114,7 +114,7 @@ def diffuse_directional(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> diffuse_directional([[0, 0, 1]], [[1, 0.5]], [0, 0, -1], [2, 2]).numpy().tolist()
         [[2.0, 1.0]]
     """
@@ -156,7 +156,7 @@ def specular_directional(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> origin, up, down = [0, 0, 0], [0, 0, 1], [0, 0, -1]
         >>> specular_directional([origin], [up], [[0.5]], down, [1], up, 8).numpy().tolist()
         [[0.5]]
@@ -206,7 +206,7 @@ def diffuse_point(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> diffuse_point([[0, 0, 0]], [[0, 0, 1]], [[0.5]], [0, 0, 8], [1]).numpy().tolist()
         [[0.5]]
     """

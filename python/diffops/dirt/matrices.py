@@ -36,7 +36,7 @@ def rodrigues(
     Returns:
         `[..., 4, 4]` or `[..., 3, 3]`.
 
-    Example:
+    Examples:
         >>> quarter_turn = rodrigues([0, 0, 1.5708])
         >>> round(float(quarter_turn[0, 1]))  # +x goes to -y.
         -1
@@ -66,7 +66,7 @@ def translation(x: TensorLike, name: str | None = None) -> tf.Tensor:
     Returns:
         `[..., 4, 4]`, with `x` in the last row.
 
-    Example:
+    Examples:
         >>> translation([4, 5, 6])[3].numpy().tolist()
         [4.0, 5.0, 6.0, 1.0]
     """
@@ -85,7 +85,7 @@ def scale(x: TensorLike, name: str | None = None) -> tf.Tensor:
     Returns:
         `[..., 4, 4]`, diagonal.
 
-    Example:
+    Examples:
         >>> tf.linalg.diag_part(scale([2, 3, 4])).numpy().tolist()
         [2.0, 3.0, 4.0, 1.0]
     """
@@ -114,7 +114,7 @@ def perspective_projection(
     Returns:
         `[..., 4, 4]`.
 
-    Example:
+    Examples:
         >>> perspective_projection(0.1, 20, right=[0.05, 0.1], aspect=480 / 640).shape
         TensorShape([2, 4, 4])
     """
@@ -142,7 +142,7 @@ def pad_3x3_to_4x4(matrix: TensorLike, name: str | None = None) -> tf.Tensor:
     Returns:
         `[..., 4, 4]`, whose last row and column are those of the identity.
 
-    Example:
+    Examples:
         >>> pad_3x3_to_4x4(tf.ones([3, 3]))[3].numpy().tolist()
         [0.0, 0.0, 0.0, 1.0]
     """
@@ -161,7 +161,7 @@ def compose(*matrices: TensorLike) -> tf.Tensor:
     Returns:
         Their product, or the `[4, 4]` identity if there are none.
 
-    Example:
+    Examples:
         >>> compose(translation([1, 1, 1]), scale([2, 3, 4]))[3].numpy().tolist()
         [2.0, 3.0, 4.0, 1.0]
     """

@@ -30,7 +30,7 @@ def unproject_pixels_to_rays(
         Starts on the near plane, and steps from there to where clip space has z = 0. Each is
         `[A..., B..., 3]`. The steps are not normalised.
 
-    Example:
+    Examples:
         >>> starts, deltas = unproject_pixels_to_rays([[0, 0]], tf.eye(4), [640, 480])
         >>> starts.numpy().tolist(), deltas.numpy().tolist()
         ([[-1.0, 1.0, -1.0]], [[0.0, 0.0, 1.0]])

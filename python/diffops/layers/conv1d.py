@@ -26,7 +26,7 @@ class Conv1D(keras.layers.Conv1D):
     Output shape:
         `[B, Wout, filters]`, or `[B, filters, Wout]`.
 
-    Example:
+    Examples:
         >>> Conv1D(32, 30, activation="relu")(tf.ones([8, 100, 16])).shape
         TensorShape([8, 71, 32])
     """

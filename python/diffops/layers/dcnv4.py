@@ -45,7 +45,7 @@ class DCNv4(CoordinateLayer):
     Output shape:
         `[B, Ho, Wo, E]`.
 
-    Example:
+    Examples:
         >>> DCNv4(groups=4, strides=2)(tf.ones([2, 16, 24, 64])).shape
         TensorShape([2, 8, 12, 64])
     """

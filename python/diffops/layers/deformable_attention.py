@@ -30,19 +30,19 @@ class DeformableAttention(CoordinateLayer):
         project: Whether there are `value_proj` and `output_proj`. D-FINE has neither.
 
     Call arguments:
-        query: `[B, Q, E]`, with any position embedding already added.
-        value: `[B, S, E]`, the levels in turn and each row by row, or a list of `[B, H, W, E]`.
-        reference_points: `[B, Q, L, 2]` points `(x, y)` or `[B, Q, L, 4]` boxes
+        - `query`: `[B, Q, E]`, with any position embedding already added.
+        - `value`: `[B, S, E]`, the levels in turn and each row by row, or a list of `[B, H, W, E]`.
+        - `reference_points`: `[B, Q, L, 2]` points `(x, y)` or `[B, Q, L, 4]` boxes
             `(x, y, width, height)`, from 0 to 1 across a level. The `L` axis may be 1 or absent.
-        level_shapes: `[L, 2]` as `(height, width)`, a tensor or a plain list. Not given with a list
-            of maps. As a model's input it may be `[B, L, 2]`, of which the first is used.
-        value_mask: `[B, S]`, or with a list of maps a list of `[B, H, W]`. True where a pixel
+        - `level_shapes`: `[L, 2]` as `(height, width)`, a tensor or a plain list. Not given with a
+            list of maps. As a model's input it may be `[B, L, 2]`, of which the first is used.
+        - `value_mask`: `[B, S]`, or with a list of maps a list of `[B, H, W]`. True where a pixel
             counts, and False for padding. By default it is the value's Keras mask, if any.
 
     Output shape:
         `[B, Q, E]`.
 
-    Example:
+    Examples:
         >>> maps = [tf.ones([2, 16, 24, 64]), tf.ones([2, 8, 12, 64])]
         >>> layer = DeformableAttention(num_heads=4, num_levels=2)
         >>> layer(tf.ones([2, 10, 64]), maps, tf.fill([2, 10, 2], 0.5)).shape

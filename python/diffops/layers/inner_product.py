@@ -28,7 +28,7 @@ class InnerProduct(keras.layers.Dense):
     Output shape:
         `[..., units]`.
 
-    Example:
+    Examples:
         >>> layer = InnerProduct(32, activation="relu")
         >>> layer.build([None, 16])
         >>> layer.quantize("int8")

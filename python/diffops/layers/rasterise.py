@@ -21,13 +21,13 @@ class Rasterise(CoordinateLayer):
         antialias: As for `diffops.rasterise`.
 
     Call arguments:
-        inputs: `[background, vertices, vertex_colors, faces]`, of shapes `[B, H, W, C]`,
+        - `inputs`: `[background, vertices, vertex_colors, faces]`, of shapes `[B, H, W, C]`,
             `[B, V, 4]`, `[B, V, C]` and `[B, F, 3]`. A batch axis may be 1 or absent.
 
     Output shape:
         `[B, H, W, C]`.
 
-    Example:
+    Examples:
         >>> shapes = [(64, 64, 3), (None, 4), (None, 3)]
         >>> inputs = [*map(keras.Input, shapes), keras.Input((None, 3), dtype="int32")]
         >>> Rasterise()(inputs).shape

@@ -52,7 +52,7 @@ def conv1d(
     Returns:
         `[B, Wout, Cout]` or `[B, Cout, Wout]`, of the inputs' type.
 
-    Example:
+    Examples:
         >>> conv1d([[[0.0], [1], [0], [0]]], [[[1.0]], [[2]], [[3]]]).numpy().ravel()
         array([2., 1.], dtype=float32)
     """

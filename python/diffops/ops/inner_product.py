@@ -43,7 +43,7 @@ def inner_product(
     Returns:
         `[..., N]`, of the inputs' type.
 
-    Example:
+    Examples:
         >>> inner_product([[1.0, 2]], [[3.0, -3], [4, -4]], [1.0, 1], activation="relu").numpy()
         array([[12.,  0.]], dtype=float32)
     """

@@ -55,7 +55,7 @@ def quantized_inner_product(
     Returns:
         `[..., N]`, of `output_dtype`.
 
-    Example:
+    Examples:
         >>> quantized_inner_product([[1, 2]], [[30], [40]], input_scale=0.5, kernel_scale=1).numpy()
         array([[55.]], dtype=float32)
     """

@@ -36,7 +36,7 @@ def rasterise(
     Returns:
         `[B, H, W, C]` pixels, or `[H, W, C]` if no input has a batch axis.
 
-    Example:
+    Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]
         >>> rasterise(tf.zeros([64, 64, 3]), vertices, tf.eye(3), [[0, 1, 2]]).shape
         TensorShape([64, 64, 3])

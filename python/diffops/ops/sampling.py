@@ -60,7 +60,7 @@ def deformable_attention(
     Returns:
         `[B, Q, M * D]`, of the value's type.
 
-    Example:
+    Examples:
         >>> value = tf.ones([1, 6 * 8 + 3 * 4, 2, 16])
         >>> locations, logits = tf.fill([1, 5, 2, 2, 4, 2], 0.5), tf.zeros([1, 5, 2, 2, 4])
         >>> deformable_attention(value, [(6, 8), (3, 4)], locations, logits, softmax=True).shape
@@ -148,7 +148,7 @@ def deformable_conv2d(
     Returns:
         `[B, Ho, Wo, G * C]`, of the images' type.
 
-    Example:
+    Examples:
         >>> offsets, weights = tf.zeros([1, 8, 8, 4, 9, 2]), tf.ones([1, 8, 8, 4, 9])
         >>> deformable_conv2d(tf.ones([1, 8, 8, 64]), offsets, weights, 3).shape
         TensorShape([1, 8, 8, 64])

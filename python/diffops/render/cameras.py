@@ -43,7 +43,7 @@ def look_at(
     Returns:
         `[..., 4, 4]`, from the world to the camera.
 
-    Example:
+    Examples:
         >>> project([[0, 0, 0]], look_at([4, 0, 0])).numpy().tolist()
         [[0.0, 0.0, -4.0, 1.0]]
     """
@@ -84,7 +84,7 @@ def perspective(
     Returns:
         `[..., 4, 4]`, from the camera to clip space, where w is the depth.
 
-    Example:
+    Examples:
         >>> projection = perspective(math.radians(45), aspect=640 / 480)
         >>> float(project([[0, 0, -5]], projection)[0, 3])
         5.0
@@ -131,7 +131,7 @@ def opencv_projection(
     Returns:
         `[..., 4, 4]`, from the camera to clip space, where w is the camera's z.
 
-    Example:
+    Examples:
         >>> intrinsics = [[500, 0, 319.5], [0, 500, 239.5], [0, 0, 1]]
         >>> opencv_projection(intrinsics, height=480, width=640).shape
         TensorShape([4, 4])
@@ -181,7 +181,7 @@ def opencv_view(
     Returns:
         `[..., 4, 4]`, from the world to the camera of `opencv_projection`.
 
-    Example:
+    Examples:
         >>> project([[1, 2, 3]], opencv_view(tf.eye(3), [0, 0, 5])).numpy().tolist()
         [[1.0, 2.0, 8.0, 1.0]]
     """
@@ -203,7 +203,7 @@ def project(points: TensorLike, *matrices: TensorLike, name: str | None = None) 
     Returns:
         `[..., V, 4]`, not divided by w, as `diffops.rasterise` takes them.
 
-    Example:
+    Examples:
         >>> views = look_at([[0, 0, 3], [3, 0, 0]])
         >>> project(tf.zeros([100, 3]), views, perspective(0.8)).shape
         TensorShape([2, 100, 4])

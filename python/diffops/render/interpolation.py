@@ -34,7 +34,7 @@ def interpolate(
         `[B, H, W, C]`. With `derivatives`, that and `[B, H, W, 2, C]`: the change from one column
         to the next, and from one row to the next, which is zero where there is no face.
 
-    Example:
+    Examples:
         >>> from diffops import render
         >>> vertices, faces = [[-1, -1, 0, 1], [3, -1, 0, 1], [-1, 3, 0, 1]], [[0, 1, 2]]
         >>> found = render.fragments(vertices, faces, 1, 2)

@@ -44,7 +44,7 @@ def shade(
     Returns:
         What the shader returned.
 
-    Example:
+    Examples:
         >>> vertices = tf.Variable([[-1.0, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]])
         >>> with tf.GradientTape() as tape:
         ...     mask = shade(lambda f: tf.cast(f.covered, "float32"), vertices, [[0, 1, 2]], 8, 8)

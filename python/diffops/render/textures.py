@@ -34,7 +34,7 @@ def texture(
     Returns:
         `[B, H, W, C]`, or `[B, N, C]` for a list of points.
 
-    Example:
+    Examples:
         >>> image = [[[1.0], [2.0]], [[3.0], [4.0]]]
         >>> texture(image, [[0.25, 0.25], [0.5, 0.75]]).numpy().tolist()
         [[3.0], [1.5]]

@@ -21,7 +21,7 @@ class Fragments(NamedTuple):
         faces: Those of the mesh that was drawn.
         behind: The layer in front of this one, or None.
 
-    Example:
+    Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [-1, 3, 0, 1]]
         >>> fragments(vertices, [[0, 1, 2]], 1, 2).covered.numpy().tolist()
         [[[True], [False]]]
@@ -66,7 +66,7 @@ def fragments(
     Returns:
         `Fragments`.
 
-    Example:
+    Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]
         >>> fragments(vertices, [[0, 1, 2]], 48, 64).barycentrics.shape
         TensorShape([48, 64, 3])
