@@ -1,20 +1,44 @@
-"""Turns what users pass into tensors of the types that the kernels take."""
+"""Turns what users pass into tensors of the types that the kernels take.
 
+This runs in every eager call, where `tf.convert_to_tensor` of an array or a variable takes longer
+than a small op does. So the common cases go around it.
+"""
+
+import contextlib
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.context import context
+from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 TensorLike = Any  # A tensor, a variable, a NumPy array or nested lists.
 WIDE_FLOATS = (tf.float32, tf.float64)
 FLOATS = (*WIDE_FLOATS, tf.float16, tf.bfloat16)
+_NUMPY = (np.ndarray, np.generic)
 
 
-def _has_own_type(value: TensorLike) -> bool:
-    return hasattr(value, "dtype") and not isinstance(value, np.ndarray | np.generic)
+def has_own_type(value: TensorLike) -> bool:
+    return hasattr(value, "dtype") and not isinstance(value, _NUMPY)
+
+
+def to_tensor(value: TensorLike, *, read: bool = True) -> tf.Tensor:
+    """As `tf.convert_to_tensor`. Without `read`, a variable may be left for an op to read."""
+    if context().executing_eagerly():
+        if isinstance(value, tf.Tensor):
+            return value
+        if isinstance(value, keras.Variable):
+            return to_tensor(value.value, read=read)
+        if type(value) is ResourceVariable:
+            return value.value() if read or not value.shape.is_fully_defined() else value
+        if type(value) is np.ndarray:
+            return convert_to_eager_tensor(value, context())
+    return tf.convert_to_tensor(value)
 
 
 def _refuse_type(
@@ -24,16 +48,19 @@ def _refuse_type(
     return ValueError(f"`{name}` must be {names}{why}, got {got.name}.")
 
 
-def to_floats(arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType]) -> list[tf.Tensor]:
+def to_floats(
+    arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType], *, read: bool = True
+) -> list[tf.Tensor]:
     """Converts the arguments to one of the `allowed` types.
 
     Tensors and variables must agree, and arrays and lists follow them. If there are none, the
     first argument decides where its type is allowed, and otherwise the first allowed type does.
+    `read=False` is for results that go straight to an op, as in `to_tensor`.
     """
     tensors = {
-        name: tf.convert_to_tensor(value)
+        name: to_tensor(value, read=read)
         for name, value in arguments.items()
-        if _has_own_type(value)
+        if has_own_type(value)
     }
     if tensors:
         leader, first = next(iter(tensors.items()))
@@ -41,7 +68,7 @@ def to_floats(arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType]) 
         if dtype not in allowed:
             raise _refuse_type(leader, allowed, dtype)
         for name, tensor in tensors.items():
-            if tensor.dtype != dtype:
+            if tensor.dtype is not dtype and tensor.dtype != dtype:
                 raise _refuse_type(name, [dtype], tensor.dtype, f", as `{leader}` is")
     else:
         own = getattr(next(iter(arguments.values())), "dtype", None)
@@ -57,20 +84,25 @@ def to_coordinates(name: str, value: TensorLike, beside: tf.DType) -> tf.Tensor:
 
     Tensors, variables and arrays that already have the type `beside` keep it.
     """
+    if isinstance(value, tf.Tensor) and value.dtype is beside:
+        return to_tensor(value)
     allowed = [tf.float32, beside] if beside.size == 2 else [beside]
     return to_floats({name: value}, allowed)[0]
 
 
 def to_count(name: str, value: int) -> int:
-    if not isinstance(value, numbers.Integral) or value < 1:
+    if not isinstance(value, (int, numbers.Integral)) or value < 1:
         raise ValueError(f"`{name}` must be an integer of at least 1, got {value!r}.")
     return int(value)
 
 
 def to_pair(name: str, value: int | Sequence[int], least: int = 1) -> tuple[int, int]:
     """Converts one size, or one for rows and one for columns, to the latter."""
+    if type(value) is int and value >= least:
+        return value, value
     try:
-        rows, columns = map(operator.index, [value] * 2 if np.ndim(value) == 0 else value)  # type: ignore[arg-type]
+        is_sequence = isinstance(value, (tuple, list)) or np.ndim(value) > 0
+        rows, columns = map(operator.index, value if is_sequence else [value] * 2)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         raise ValueError(f"`{name}` must be an integer or a pair of them, got {value!r}.") from None
     if min(rows, columns) < least:
@@ -85,7 +117,7 @@ def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
 
 def _follow(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     if isinstance(value, np.ndarray):
-        value = value.astype(dtype.as_numpy_dtype, copy=False)
+        return to_tensor(value.astype(dtype.as_numpy_dtype, copy=False))
     return tf.convert_to_tensor(value, dtype)
 
 
@@ -97,19 +129,27 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
     """
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         value = value.astype(np.int64, copy=False)
-    tensor = tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else tf.int64)
-    if tensor.dtype not in (tf.int32, tf.int64):
+    tensor = to_tensor(value) if hasattr(value, "dtype") else _list_to_indices(value)
+    if tensor.dtype not in (tf.int64, tf.int32):
         raise _refuse_type(name, (tf.int32, tf.int64), tensor.dtype)
     return tensor
+
+
+def _list_to_indices(value: TensorLike) -> tf.Tensor:
+    if _is_eager_list(value):
+        with contextlib.suppress(TypeError, ValueError):
+            return convert_to_eager_tensor(value, context(), tf.int64)
+    return tf.convert_to_tensor(value, dtype_hint=tf.int64)
 
 
 def to_faces(faces: TensorLike, per_vertex: tf.Tensor) -> tf.Tensor:
     """Converts `faces`, whose indices name the rows of `per_vertex`."""
     indices = to_indices("faces", faces)
-    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
+    if indices._shape_tuple() == (0,):  # An empty list.
         indices = tf.reshape(indices, [0, 3])
     count = per_vertex.shape[-2] if (per_vertex.shape.rank or 0) >= 2 else None
-    check_visible(faces, indices, count, _check_face_indices)
+    if count is not None:
+        inspect_visible(faces, indices, _check_face_indices, count)
     return indices
 
 
@@ -132,36 +172,34 @@ def to_bytes(name: str, value: TensorLike, allowed: Sequence[tf.DType]) -> tf.Te
             array.astype(dtype.as_numpy_dtype) for dtype in allowed if array.dtype.kind in "iu"
         )
         value = next((candidate for candidate in narrowed if (candidate == array).all()), array)
-    tensor = tf.convert_to_tensor(value)
+    tensor = to_tensor(value, read=False)
     if tensor.dtype not in allowed:
         raise _refuse_type(name, allowed, tensor.dtype)
     return tensor
 
 
-def visible_contents(value: TensorLike) -> np.ndarray | None:
-    """The numbers in `value`, unless they are known only when a graph runs."""
-    if not _has_own_type(value):
-        return np.asarray(value)
-    contents = tf.get_static_value(tf.convert_to_tensor(value))
-    return None if contents is None else np.asarray(contents)
+def _is_eager_list(value: TensorLike) -> bool:
+    return isinstance(value, (list, tuple)) and context().executing_eagerly()
 
 
-def check_visible(
-    given: TensorLike, tensor: tf.Tensor, size: int | None, check: Callable[[np.ndarray, int], None]
-) -> None:
-    """Calls `check(contents, size)`, unless either is known only when a graph runs.
+def inspect_visible(
+    given: TensorLike, tensor: tf.Tensor | None, inspect: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Returns `inspect(contents, *arguments)`, or None if those are known only when a graph runs.
 
     This refuses the bad values that the GPU and XLA kernels can only skip. `tensor` is `given`
-    after conversion.
+    after conversion, which plain numbers and arrays can do without.
     """
-    source = given if isinstance(given, np.ndarray | tf.Tensor) else tensor
+    if not isinstance(given, tf.Tensor):
+        # In a graph, a list may hold tensors whose contents are not known.
+        if tensor is None or isinstance(given, _NUMPY) or _is_eager_list(given):
+            return inspect(np.asarray(given), *arguments)
+        given = tensor
     # A tensor never changes, so one that has passed is not read back from the GPU again.
-    if size is None or getattr(source, "_diffops_passed", None) == (check, size):
-        return
-    if isinstance(source, np.ndarray):
-        check(source, size)
-        return
-    contents = visible_contents(source)
-    if contents is not None:
-        check(contents, size)
-        source._diffops_passed = check, size
+    passed, key = vars(given).setdefault("_diffops_passed", {}), (inspect, *arguments)
+    if key not in passed:
+        contents = tf.get_static_value(to_tensor(given))
+        if contents is None:
+            return None
+        passed[key] = inspect(np.asarray(contents), *arguments)
+    return passed[key]

@@ -37,10 +37,12 @@ def is_faster(
     data_format: str,
 ) -> bool:
     """False for whatever may be a mistake, so that our own op explains it."""
-    if inputs.shape.rank != 3 or kernel.shape.rank != 3 or not kernel.shape.is_fully_defined():
+    if not tf.config.get_visible_devices("GPU") or not inputs.shape.rank == kernel.shape.rank == 3:
         return False
-    taps, ins, outs = kernel.shape
-    batch, width, channels = inputs.shape
+    taps, ins, outs = kernel.shape.as_list()
+    if None in (taps, ins, outs):
+        return False
+    batch, width, channels = inputs.shape.as_list()
     if data_format == "channels_first":
         width, channels = channels, width
     span = (taps - 1) * dilation_rate + 1
@@ -49,8 +51,6 @@ def is_faster(
     sound = fits and channels == ins and all(bias.shape == [outs] for bias in biases)
     supported = groups == 1 and min(strides, dilation_rate) == 1 and (batch or 0) <= 65535
     if not (sound and supported and taps * ins * outs and batch != 0 and width != 0):
-        return False
-    if not tf.config.get_visible_devices("GPU"):
         return False
     rounded = inputs.dtype.size == 2 or tf.config.experimental.tensor_float_32_execution_enabled()
     if inputs.dtype == tf.float64 or not _has_our_tensor_cores():

@@ -68,7 +68,7 @@ def conv1d(
         "data_format": data_format,
     }
     given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
-    inputs, kernel, *biases = to_floats(given, FLOATS)
+    inputs, kernel, *biases = to_floats(given, FLOATS, read=False)
     if is_portable():
         return stand_in(
             kernels.diffops_conv1d,

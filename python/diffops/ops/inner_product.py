@@ -48,7 +48,7 @@ def inner_product(
         array([[12.,  0.]], dtype=float32)
     """
     given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
-    inputs, kernel, *biases = to_floats(given, FLOATS)
+    inputs, kernel, *biases = to_floats(given, FLOATS, read=False)
     if is_portable():
         return stand_in(
             kernels.diffops_inner_product,

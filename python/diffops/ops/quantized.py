@@ -6,10 +6,20 @@ import numpy as np
 import tensorflow as tf
 
 from diffops._library import kernels
-from diffops.ops._arguments import TensorLike, require_choice, to_bytes, to_floats, visible_contents
+from diffops.ops._arguments import (
+    TensorLike,
+    has_own_type,
+    inspect_visible,
+    require_choice,
+    to_bytes,
+    to_floats,
+    to_tensor,
+)
 from diffops.ops.activation import to_activation
 
 OUTPUT_TYPES = ("float32", "bfloat16", "float16", "int8", "uint8", "int32")
+_LIMITS = {dtype: (dtype.min, dtype.max) for dtype in (tf.int8, tf.uint8, tf.int32)}
+_SURE_SCALES = 1e-37, 1e38  # Whatever lies between these is positive and finite in float32.
 
 
 def quantized_inner_product(
@@ -76,7 +86,7 @@ def quantized_inner_product(
         input_zero_point,
         kernel_zero_point,
         _to_zero_point("output_zero_point", output_zero_point, output_type)[0],
-        [] if bias is None else to_floats({"bias": bias}, [tf.float32]),
+        [] if bias is None else to_floats({"bias": bias}, [tf.float32], read=False),
         output_dtype=output_type,
         transpose_kernel=bool(transpose_kernel),
         activation=to_activation(activation),
@@ -100,9 +110,8 @@ def quantize_and_multiply(
     """
     narrow = tf.cast(inputs, tf.float32) if inputs.dtype == tf.float64 else inputs
     values, scales, zero_point = kernels.diffops_quantize_rows(narrow, input_range)
-    zero = tf.constant(0, tf.int64)
     output = kernels.diffops_quantized_inner_product(
-        *(values, kernel, scales, kernel_scale, 1.0, zero_point, zero, zero),
+        *(values, kernel, scales, kernel_scale, 1.0, zero_point, 0, 0),
         [] if bias is None else [bias],
         output_dtype=narrow.dtype,
         activation=to_activation(activation),
@@ -121,32 +130,49 @@ def _to_output_type(given: Any) -> tf.DType:
     return tf.as_dtype(name)
 
 
-def _to_scale(name: str, given: TensorLike) -> tf.Tensor:
-    if (contents := visible_contents(given)) is not None:
+# Plain numbers go to the op as they are, since it converts them faster than Python can.
+
+
+def _to_scale(name: str, given: TensorLike) -> TensorLike:
+    if type(given) in (float, int) and _SURE_SCALES[0] < given < _SURE_SCALES[1]:
+        return float(given)
+    tensor = to_tensor(given) if has_own_type(given) else None
+    inspect_visible(given, tensor, _check_scales, name)
+    return to_floats({name: given if tensor is None else tensor}, [tf.float32])[0]
+
+
+def _check_scales(contents: np.ndarray, name: str) -> None:
+    scales = contents
+    if contents.dtype != np.float32:
         with np.errstate(over="ignore"):
             scales = contents.astype(np.float32)
-        if (bad := contents[~((scales > 0) & np.isfinite(scales))]).size:
-            raise ValueError(f"`{name}` must be positive and finite, got {bad[0]}.")
-    return to_floats({name: given}, [tf.float32])[0]
+    if not 0 < scales.min(initial=1) <= scales.max(initial=1) < np.inf:
+        bad = contents[~((scales > 0) & np.isfinite(scales))]
+        raise ValueError(f"`{name}` must be positive and finite, got {bad[0]}.")
 
 
-def _to_zero_point(name: str, given: TensorLike, of: tf.DType) -> tuple[tf.Tensor, int]:
+def _to_zero_point(name: str, given: TensorLike, of: tf.DType) -> tuple[TensorLike, int]:
     """Also returns how far a number of the type `of` can be from it."""
-    least, most = (of.min, of.max) if of.is_integer else (tf.int32.min, tf.int32.max)
-    contents = visible_contents(given)
-    if contents is None:
-        tensor = tf.convert_to_tensor(given)
-        if not tensor.dtype.is_integer:
-            raise ValueError(f"`{name}` must be an integer, got {tensor.dtype.name}.")
-        return tf.cast(tensor, tf.int64), most - least
+    least, most = _LIMITS.get(of, _LIMITS[tf.int32])
+    if type(given) is int and least <= given <= most:
+        return given, max(most - given, given - least)
+    tensor = to_tensor(given) if has_own_type(given) else None
+    value = inspect_visible(given, tensor, _read_zero_point, name, least, most)
+    if tensor is None or value is not None:
+        return _to_zero_point(name, value, of)
+    if not tensor.dtype.is_integer:
+        raise ValueError(f"`{name}` must be an integer, got {tensor.dtype.name}.")
+    return tf.cast(tensor, tf.int64), most - least
+
+
+def _read_zero_point(contents: np.ndarray, name: str, least: int, most: int) -> int:
     if (
         contents.size != 1
         or contents.dtype.kind not in "iu"
         or not least <= contents.item() <= most
     ):
         raise ValueError(f"`{name}` must be one integer from {least} to {most}, got {contents}.")
-    value = contents.item()
-    return tf.constant(value, tf.int64), max(most - value, value - least)
+    return contents.item()
 
 
 @tf.RegisterGradient("Diffops>QuantizedInnerProduct")

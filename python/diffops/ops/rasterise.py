@@ -44,6 +44,7 @@ def rasterise(
     vertices, vertex_colors, background = to_floats(
         {"vertices": vertices, "vertex_colors": vertex_colors, "background": background},
         WIDE_FLOATS,
+        read=False,
     )
     draw = kernels.diffops_antialias if antialias else kernels.diffops_rasterise
     return draw(background, vertices, vertex_colors, to_faces(faces, vertices), name=name).pixels

@@ -13,7 +13,7 @@ from diffops.ops import _stock_sampling
 from diffops.ops._arguments import (
     FLOATS,
     TensorLike,
-    check_visible,
+    inspect_visible,
     require_choice,
     to_coordinates,
     to_floats,
@@ -73,10 +73,11 @@ def deformable_attention(
         raise ValueError(
             f"`points_per_level` must list a count for each level, got {points_per_level!r}."
         )
-    [value] = to_floats({"value": value}, FLOATS)
+    [value] = to_floats({"value": value}, FLOATS, read=False)
     shapes = to_indices("level_shapes", level_shapes)
     pixels = value.shape[1] if value.shape.rank == 4 else None
-    check_visible(level_shapes, shapes, pixels, _check_level_shapes)
+    if pixels is not None:
+        inspect_visible(level_shapes, shapes, _check_level_shapes, pixels)
     inputs = [
         value,
         shapes,
@@ -153,7 +154,7 @@ def deformable_conv2d(
         >>> deformable_conv2d(tf.ones([1, 8, 8, 64]), offsets, weights, 3).shape
         TensorShape([1, 8, 8, 64])
     """
-    [images] = to_floats({"images": images}, FLOATS)
+    [images] = to_floats({"images": images}, FLOATS, read=False)
     inputs = [
         images,
         to_coordinates("offsets", offsets, images.dtype),

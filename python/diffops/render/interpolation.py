@@ -47,6 +47,7 @@ def interpolate(
         {"fragments": fragments.barycentrics, "attributes": attributes}
         | ({} if background is None else {"background": background}),
         WIDE_FLOATS,
+        read=False,
     )
     faces = to_faces(faces, attributes)
     if not faces.shape[-2:-1].is_compatible_with(fragments.faces.shape[-2:-1]):

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from diffops._library import kernels
-from diffops.ops._arguments import TensorLike
+from diffops.ops._arguments import TensorLike, to_tensor
 from diffops.ops._gradients import is_wanted, refuse_gradients, with_batch_of
 from diffops.render.visibility import Fragments, find_fragments, require_fragments
 
@@ -59,7 +59,10 @@ def shade(
             vertices, faces, height, width, behind, None, edges=True, steps=steps
         )
         claims.append((found, steps))
-        return tf.nest.map_structure(lambda image: _attach_edges(image, claims), shader(found))
+        images = shader(found)
+        if isinstance(images, tf.Tensor):
+            return _attach_edges(images, claims)
+        return tf.nest.map_structure(lambda image: _attach_edges(image, claims), images)
 
 
 def _claims_of_earlier_layers(
@@ -87,10 +90,11 @@ def _claims_of_earlier_layers(
 def _attach_edges(image: TensorLike, claims: list[tuple[Fragments, tf.Tensor | None]]) -> tf.Tensor:
     if image is None:
         raise ValueError("`shader` must return an image, got None.")
-    image, found = tf.convert_to_tensor(image), claims[-1][0]
+    image, found = to_tensor(image), claims[-1][0]
     if not image.dtype.is_floating:
         return image
-    if image.shape.rank is not None and image.shape.rank == found.face_ids.shape.rank:
+    rank = image._rank()  # Unlike `shape.rank`, it builds no TensorShape for an eager tensor.
+    if rank is not None and rank == found.face_ids._rank():
         return tf.squeeze(_attach_edges(image[..., None], claims), -1)
     # The image itself passes through in any type. Only the gradient needs that of the vertices.
     for layer, steps in claims:

@@ -49,7 +49,7 @@ def texture(
                 "interpolate(..., derivatives=True) returns them."
             )
         arguments["uv_derivatives"] = uv_derivatives
-    image, *points = to_floats(arguments, WIDE_FLOATS)
+    image, *points = to_floats(arguments, WIDE_FLOATS, read=False)
     is_list = points[0].shape.rank == 2
     if is_list:
         points = [x[None] for x in points]

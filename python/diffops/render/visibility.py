@@ -1,9 +1,11 @@
 """The first stage: which face each pixel shows, and where on it."""
 
+import functools
 import numbers
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.eager.context import Context, context
 
 from diffops._library import kernels
 from diffops.ops._arguments import WIDE_FLOATS, TensorLike, to_faces, to_floats
@@ -92,11 +94,10 @@ def find_fragments(
         given["behind.depth"] = layers[0].depth
     vertices, *depths = to_floats(given, WIDE_FLOATS)
     faces = to_faces(faces, vertices)
-    canvas = tf.zeros([_to_side("height", height), _to_side("width", width), 0], vertices.dtype)
     outputs = kernels.diffops_fragments(
         vertices,
         faces,
-        canvas,
+        _canvas(_to_side("height", height), _to_side("width", width), vertices.dtype),
         [layer.face_ids for layer in layers],
         depths,
         [] if steps is None else [steps],
@@ -113,14 +114,27 @@ def require_fragments(name: str, value: Any) -> Fragments:
     return value
 
 
+def _canvas(height: int | tf.Tensor, width: int | tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """An image with no channels, which gives the op its size."""
+    if context().executing_eagerly():
+        return _eager_canvas(height, width, dtype, context(), context().device_name)
+    return tf.zeros([height, width, 0], dtype)
+
+
+@functools.lru_cache(64)
+def _eager_canvas(height: int, width: int, dtype: tf.DType, *place: Context | str) -> tf.Tensor:
+    """Kept for each context and device, since making one takes longer than a small op."""
+    return tf.zeros([height, width, 0], dtype)
+
+
 def _to_side(name: str, value: TensorLike) -> int | tf.Tensor:
+    if isinstance(value, (int, numbers.Integral)) and 0 <= int(value) < 2**31:
+        return int(value)
     if tf.is_tensor(value):
         side = tf.convert_to_tensor(value)
         if side.dtype.is_integer and side.shape.is_compatible_with([]):
             known = tf.get_static_value(side)
             return tf.cast(side, tf.int64) if known is None else _to_side(name, int(known))
-    elif isinstance(value, numbers.Integral) and 0 <= int(value) < 2**31:
-        return int(value)
     raise ValueError(f"`{name}` must be a whole number of pixels, got {value!r}.")
 
 

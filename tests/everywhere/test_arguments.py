@@ -1,0 +1,84 @@
+"""Eager calls take arrays and variables as they take tensors, and check them each time."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import diffops
+from tests.cases import floats_of, names, output_and_gradients
+from tests.support import assert_all_close, refused
+
+KINDS = {
+    "array": np.array,
+    "variable": tf.Variable,
+    "variable of unknown shape": lambda x: tf.Variable(x, shape=[None] * x.ndim),
+    "Keras variable": lambda x: keras.Variable(x, dtype=x.dtype.name),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", names(lambda case: not case.is_layer))
+def test_each_kind_gives_the_output_of_tensors(built, kind):
+    function, arrays = built
+    expected = function(*map(tf.constant, arrays))
+    actual = function(*map(KINDS[kind], arrays))
+    assert actual.dtype == expected.dtype
+    np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("name", names(lambda case: case.order and not case.is_layer))
+def test_watched_variables_that_are_not_trainable_get_gradients(built, tolerance):
+    function, arrays = built
+    actual = output_and_gradients(function, *(tf.Variable(x, trainable=False) for x in arrays))
+    expected = output_and_gradients(function, *map(tf.constant, arrays))
+    assert_all_close(actual, [x.numpy() for x in expected], tolerance)
+
+
+@pytest.mark.parametrize("name", names(lambda case: case.order == 2 and not case.is_layer))
+def test_forward_mode_follows_variables(built, tolerance):
+    function, arrays = built
+
+    def slope(convert):
+        given = list(map(convert, arrays))
+        tangents = [tf.cos(x) for x in floats_of(given)]
+        with tf.autodiff.ForwardAccumulator(floats_of(given), tangents) as accumulator:
+            return accumulator.jvp(function(*given)).numpy()
+
+    assert_all_close([slope(tf.Variable)], [slope(tf.constant)], tolerance)
+
+
+@pytest.mark.parametrize("kind", [np.ndarray.tolist, np.array, tf.Variable])
+def test_values_that_change_are_checked_again(device, kind):
+    scene = tf.zeros([2, 2, 1]), tf.ones([3, 4]), tf.ones([3, 1])
+    faces, scales = kind(np.int64([[0, 1, 2]])), kind(np.float32([1]))
+    diffops.rasterise(*scene, faces)
+    diffops.quantized_inner_product([[1]], [[1]], input_scale=1, kernel_scale=scales)
+    for given, bad in (faces, [0, 1, 3]), (scales, -1.0):
+        if kind is tf.Variable:
+            given.assign([bad])
+        else:
+            given[0] = bad
+    with refused("below the number of vertices, 3, got 3. Indices count"):
+        diffops.rasterise(*scene, faces)
+    with refused("`kernel_scale` must be positive and finite, got -1.0"):
+        diffops.quantized_inner_product([[1]], [[1]], input_scale=1, kernel_scale=scales)
+
+
+def test_a_tensor_that_passed_one_check_can_fail_another(device):
+    def multiply(dtype):
+        return diffops.quantized_inner_product(
+            np.ones([1, 1], dtype), [[1]], input_scale=1, kernel_scale=1, input_zero_point=zero
+        )
+
+    zero = tf.constant(200)
+    assert multiply(np.uint8) == multiply(np.uint8) == -199
+    with refused("`input_zero_point` must be one integer from -128 to 127, got 200"):
+        multiply(np.int8)
+
+
+def test_fragments_keep_the_vertices_that_were_drawn(device):
+    vertices = tf.Variable(tf.ones([3, 4]))
+    found = diffops.render.fragments(vertices, [[0, 1, 2]], 2, 2)
+    vertices.assign(tf.zeros([3, 4]))
+    np.testing.assert_array_equal(found.vertices, np.ones([3, 4]))
