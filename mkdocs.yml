@@ -58,6 +58,7 @@ plugins:
             # What Keras calls is left out.
             filters: ["!^_", "!^(build|call|compute_output_.*|enable_lora|get_config|quantized_call|.*_own_variables)$"]
             heading_level: 3
+            inherited_members: [load_torch_weights]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

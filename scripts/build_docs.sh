@@ -4,4 +4,4 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/setup.sh
 install_group docs
-mkdocs build --strict
+NO_MKDOCS_2_WARNING=1 mkdocs build --strict

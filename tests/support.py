@@ -132,6 +132,13 @@ for model in keras.models.load_model("model.keras"), exported.serve:
 """
 
 
+def assert_learns(model, x, y, *, rate, share=0.2, jit_compile=True, **options):
+    """Under `model.fit`, the loss falls to that share of the first epoch's."""
+    model.compile(keras.optimizers.Adam(rate), "mse", jit_compile=jit_compile)
+    losses = model.fit(x, y, verbose=0, **options).history["loss"]
+    assert model.jit_compile == jit_compile and losses[-1] < share * losses[0]
+
+
 def assert_trains_alike(theirs, ours, x, y):
     """From the same weights, two models reach the same weights."""
     ours.set_weights(theirs.get_weights())

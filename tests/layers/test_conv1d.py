@@ -11,6 +11,7 @@ import diffops
 from tests.reference import products as reference
 from tests.support import (
     assert_close,
+    assert_learns,
     assert_reloads,
     assert_trains_alike,
     check_layer_gradients,
@@ -97,9 +98,8 @@ def test_finite_differences(eager, make_layer, rng, order):
 def test_fits_under_xla_and_mixed_precision(device, make_layer, rng, mixed_precision):
     model = make_model(make_layer)
     x = rng.standard_normal((64, 20, 4))
-    model.compile(keras.optimizers.Adam(0.02), "mse", jit_compile=True)
-    losses = model.fit(x, x[:, 2::2, :2], epochs=30, verbose=0).history["loss"]
-    assert model(x).dtype == mixed_precision and losses[-1] < 0.2 * losses[0]
+    assert_learns(model, x, x[:, 2::2, :2], rate=0.02, epochs=30)
+    assert model(x).dtype == mixed_precision
 
 
 @pytest.mark.slow

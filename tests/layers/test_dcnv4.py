@@ -9,6 +9,7 @@ from diffops.layers import DCNv4
 from tests.reference import sampling as reference
 from tests.support import (
     assert_close,
+    assert_learns,
     assert_reloads,
     check_layer_gradients,
     golden,
@@ -134,11 +135,9 @@ def test_offsets_stay_float32_in_mixed_precision(run, mixed_precision, nested):
 
 def assert_fits(rng):
     model = keras.Sequential([keras.Input((6, 7, 4)), DCNv4(2, center_feature_scale=True)])
-    model.compile(keras.optimizers.Adam(0.03), "mse", jit_compile=True)
     images = rng.standard_normal((8, 6, 7, 4), np.float32)
     shifted = np.pad(images, [(0, 0), (0, 0), (1, 0), (0, 0)])[:, :, :-1]
-    losses = model.fit(images, shifted, epochs=100, verbose=0).history["loss"]
-    assert model.jit_compile and losses[-1] < 0.2 * losses[0]
+    assert_learns(model, images, shifted, rate=0.03, epochs=100)
 
 
 def test_fits(device, rng):

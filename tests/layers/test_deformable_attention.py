@@ -8,6 +8,7 @@ import tensorflow as tf
 from diffops.layers import DeformableAttention
 from tests.support import (
     assert_close,
+    assert_learns,
     assert_reloads,
     check_layer_gradients,
     golden,
@@ -196,11 +197,9 @@ def assert_fits(rng):
     assert (
         model.output.shape == (None, 5, 8) and model.output.dtype == model.layers[-1].compute_dtype
     )
-    model.compile(keras.optimizers.Adam(0.03), "mse", jit_compile=True)
     x = inputs(rng, batch=8)
     target = x[1][:, 24:].mean(1, keepdims=True).repeat(5, axis=1)
-    losses = model.fit(x, target, epochs=60, verbose=0).history["loss"]
-    assert model.jit_compile and losses[-1] < 0.2 * losses[0]
+    assert_learns(model, x, target, rate=0.03, epochs=60)
 
 
 def test_fits(device, rng):

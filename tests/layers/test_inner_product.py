@@ -10,6 +10,7 @@ from diffops.layers import InnerProduct
 from tests.reference import products as reference
 from tests.support import (
     assert_close,
+    assert_learns,
     assert_reloads,
     assert_trains_alike,
     check_layer_gradients,
@@ -86,9 +87,8 @@ def test_finite_differences(eager, rng, order):
 
 def test_fits_under_xla_and_mixed_precision(device, rng, mixed_precision):
     model, x = make_model(InnerProduct), rng.standard_normal((64, 4, 24))
-    model.compile(keras.optimizers.Adam(0.02), "mse", jit_compile=True)
-    losses = model.fit([x], x[..., :3], epochs=20, verbose=0).history["loss"]
-    assert model([x]).dtype == mixed_precision and losses[-1] < 0.2 * losses[0]
+    assert_learns(model, [x], x[..., :3], rate=0.02, epochs=20)
+    assert model([x]).dtype == mixed_precision
 
 
 @pytest.mark.parametrize("depth", [24, 7, 130])

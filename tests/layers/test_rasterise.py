@@ -10,7 +10,7 @@ import tensorflow as tf
 import diffops
 from tests import scenes
 from tests.reference import rasterise as reference
-from tests.support import assert_close, assert_reloads, refused
+from tests.support import assert_close, assert_learns, assert_reloads, refused
 
 
 def functional_model():
@@ -38,9 +38,10 @@ def test_gradients_match_finite_differences(run, rng):
 def assert_fits(rng, jit_compile):
     model = functional_model()
     assert model.output.shape == (None, 12, 10, 3) and model.output.dtype == "float32"
-    model.compile(keras.optimizers.Adam(0.1), "mse", jit_compile=jit_compile)
-    losses = model.fit(*examples(rng), batch_size=4, epochs=40, verbose=0).history["loss"]
-    assert model.jit_compile == jit_compile and losses[-1] < 0.03 * losses[0]
+    x, y = examples(rng)
+    assert_learns(
+        model, x, y, rate=0.1, share=0.03, jit_compile=jit_compile, batch_size=4, epochs=40
+    )
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])

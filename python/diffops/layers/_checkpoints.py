@@ -1,7 +1,8 @@
 """Loads weights from PyTorch checkpoints."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -31,38 +32,48 @@ def _to_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def load(
-    layer: keras.layers.Layer,
-    slots_of: Callable[[], Mapping[str, Slot]],
-    state: Mapping[str, Any],
-    prefix: str,
-    modules: tuple[str, ...],
-) -> None:
-    """Assigns all of a layer's weights, or none if any is missing or misshapen.
+class PortedLayer(keras.layers.Layer):
+    """A layer that has a counterpart in PyTorch."""
 
-    `modules` names what such a layer can have. A weight of one of them that this layer lacks means
-    that its options are not the checkpoint's, and its results would silently differ.
-    """
-    if not layer.built:
-        raise ValueError(
-            f"Layer {layer.name} must be built, by calling it, before it loads weights."
-        )
-    if prefix and not prefix.endswith("."):
-        prefix += "."
-    slots = {prefix + name: slot for name, slot in slots_of().items()}
-    arrays = {name: _to_array(state[name]) for name in slots if name in state}
-    problems = [f"`{name}` is missing" for name in slots if name not in arrays]
-    problems += [
-        f"`{name}` must have shape {list(slots[name].shape)}, got {list(array.shape)}"
-        for name, array in arrays.items()
-        if array.shape != slots[name].shape
-    ]
-    problems += [
-        f"`{name}` has no place among the layer's weights"
-        for name in state
-        if name not in slots and name.startswith(tuple(prefix + module for module in modules))
-    ]
-    if problems:
-        raise ValueError(f"Layer {layer.name} cannot load these weights: {'; '.join(problems)}.")
-    for name, slot in slots.items():
-        slot.variable.assign(slot.convert(arrays[name]).astype(slot.variable.dtype))
+    # How the names of such a module's weights can start. One of them that this layer lacks means
+    # that its options are not the checkpoint's, and its results would silently differ.
+    _torch_modules: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def _torch_slots(self) -> dict[str, Slot]:
+        """Maps names in the module to this layer's weights."""
+
+    def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
+        """Loads a PyTorch module's weights into this built layer.
+
+        Args:
+            state: Maps checkpoint names to arrays or PyTorch tensors.
+            prefix: The module's name in the checkpoint.
+
+        Raises:
+            ValueError: Naming each weight that is missing or misshapen. None is loaded then.
+        """
+        if not self.built:
+            raise ValueError(
+                f"Layer {self.name} must be built, by calling it, before it loads weights."
+            )
+        if prefix and not prefix.endswith("."):
+            prefix += "."
+        slots = {prefix + name: slot for name, slot in self._torch_slots().items()}
+        arrays = {name: _to_array(state[name]) for name in slots if name in state}
+        problems = [f"`{name}` is missing" for name in slots if name not in arrays]
+        problems += [
+            f"`{name}` must have shape {list(slots[name].shape)}, got {list(array.shape)}"
+            for name, array in arrays.items()
+            if array.shape != slots[name].shape
+        ]
+        modules = tuple(prefix + module for module in self._torch_modules)
+        problems += [
+            f"`{name}` has no place among the layer's weights"
+            for name in state
+            if name not in slots and name.startswith(modules)
+        ]
+        if problems:
+            raise ValueError(f"Layer {self.name} cannot load these weights: {'; '.join(problems)}.")
+        for name, slot in slots.items():
+            slot.variable.assign(slot.convert(arrays[name]).astype(slot.variable.dtype))

@@ -1,14 +1,13 @@
 """The DCNv4 module of FlashInternImage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from diffops.layers import _checkpoints
-from diffops.layers._checkpoints import Slot, linear_slots
+from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
@@ -17,7 +16,7 @@ from diffops.ops.sampling import Size, deformable_conv2d, window_attributes
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DCNv4(CoordinateLayer):
+class DCNv4(CoordinateLayer, PortedLayer):
     """Deformable convolution v4: each pixel predicts its taps' places and weights.
 
     As published, a fresh layer's samples have zero weight, so it belongs in a residual branch.
@@ -49,6 +48,8 @@ class DCNv4(CoordinateLayer):
         >>> DCNv4(groups=4, strides=2)(tf.ones([2, 16, 24, 64])).shape
         TensorShape([2, 8, 12, 64])
     """
+
+    _torch_modules = ("offset_mask", "value_proj.", "output_proj.", "center_feature_scale_proj")
 
     def __init__(
         self,
@@ -171,19 +172,6 @@ class DCNv4(CoordinateLayer):
                 f"`kernel_size` with its dilation must fit the padded images, got {input_shape}."
             )
         return input_shape[0], *sizes, input_shape[3]
-
-    def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
-        """Loads a PyTorch module's weights into this built layer.
-
-        Args:
-            state: Maps checkpoint names to arrays or PyTorch tensors.
-            prefix: The module's name in the checkpoint.
-
-        Raises:
-            ValueError: Naming each weight that is missing or misshapen. None is loaded then.
-        """
-        modules = ("offset_mask", "value_proj.", "output_proj.", "center_feature_scale_proj")
-        _checkpoints.load(self, self._torch_slots, state, prefix, modules)
 
     def _torch_slots(self) -> dict[str, Slot]:
         # The original pads this projection to a multiple of 8 outputs.

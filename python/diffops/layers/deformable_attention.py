@@ -1,13 +1,13 @@
 """The attention module of Deformable DETR, RT-DETRv2 and D-FINE."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from diffops.layers import _checkpoints
+from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
@@ -16,7 +16,7 @@ from diffops.ops.sampling import SAMPLINGS, deformable_attention
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DeformableAttention(CoordinateLayer):
+class DeformableAttention(CoordinateLayer, PortedLayer):
     """Multi-scale deformable attention: each query samples a few points near its reference.
 
     Under mixed precision, positions are computed in float32.
@@ -48,6 +48,8 @@ class DeformableAttention(CoordinateLayer):
         >>> layer(tf.ones([2, 10, 64]), maps, tf.fill([2, 10, 2], 0.5)).shape
         TensorShape([2, 10, 64])
     """
+
+    _torch_modules = ("sampling_offsets.", "attention_weights.", "value_proj.", "output_proj.")
 
     def __init__(
         self,
@@ -223,25 +225,13 @@ class DeformableAttention(CoordinateLayer):
     ) -> tuple[Any, ...]:
         return *query_shape[:2], _width_of(value_shape)
 
-    def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
-        """Loads a PyTorch module's weights into this built layer.
-
-        Args:
-            state: Maps checkpoint names to arrays or PyTorch tensors.
-            prefix: The module's name in the checkpoint.
-
-        Raises:
-            ValueError: Naming each weight that is missing or misshapen. None is loaded then.
-        """
-        modules = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")
-
-        def slots() -> dict[str, _checkpoints.Slot]:
-            found: dict[str, _checkpoints.Slot] = {}
-            for name in modules if self.project else modules[:2]:
-                found |= _checkpoints.linear_slots(name, getattr(self, name))
-            return found
-
-        _checkpoints.load(self, slots, state, prefix, tuple(f"{name}." for name in modules))
+    def _torch_slots(self) -> dict[str, Slot]:
+        slots = linear_slots("sampling_offsets", self.sampling_offsets)
+        slots |= linear_slots("attention_weights", self.attention_weights)
+        if self.project:
+            slots |= linear_slots("value_proj", self.value_proj)
+            slots |= linear_slots("output_proj", self.output_proj)
+        return slots
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "num_levels", "offset_scale", "sampling", "project")

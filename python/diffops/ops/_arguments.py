@@ -196,7 +196,7 @@ def inspect_visible(
             return inspect(np.asarray(given), *arguments)
         given = tensor
     # A tensor never changes, so one that has passed is not read back from the GPU again.
-    passed, key = vars(given).setdefault("_diffops_passed", {}), (inspect, *arguments)
+    passed, key = given.__dict__.setdefault("_diffops_passed", {}), (inspect, *arguments)
     if key not in passed:
         contents = tf.get_static_value(to_tensor(given))
         if contents is None:
