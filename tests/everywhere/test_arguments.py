@@ -82,3 +82,12 @@ def test_fragments_keep_the_vertices_that_were_drawn(device):
     found = diffops.render.fragments(vertices, [[0, 1, 2]], 2, 2)
     vertices.assign(tf.zeros([3, 4]))
     np.testing.assert_array_equal(found.vertices, np.ones([3, 4]))
+
+
+@pytest.mark.parametrize("name", names(lambda case: case.order == 2 and not case.is_layer))
+def test_stock_ops_take_variables_too(built, tolerance):
+    function, arrays = built
+    expected = output_and_gradients(function, *map(tf.constant, arrays))
+    with diffops.portable():
+        actual = output_and_gradients(function, *map(tf.Variable, arrays))
+    assert_all_close(actual, [x.numpy() for x in expected], tolerance)
