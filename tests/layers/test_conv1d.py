@@ -9,7 +9,15 @@ import tensorflow as tf
 
 import diffops
 from tests.reference import products as reference
-from tests.support import assert_close, assert_reloads, check_layer_gradients, randomise, refused
+from tests.support import (
+    assert_close,
+    assert_learns,
+    assert_reloads,
+    assert_trains_alike,
+    check_layer_gradients,
+    randomise,
+    refused,
+)
 
 
 @pytest.fixture(params=["auto", "direct"])
@@ -53,12 +61,7 @@ def test_trains_as_keras_does_with_regularisers_and_constraints(device, make_lay
     }
     x, y = rng.standard_normal((16, 20, 4)), rng.standard_normal((16, 9, 2))
     theirs, ours = (make_model(layer, **options) for layer in (keras.layers.Conv1D, make_layer))
-    ours.set_weights(theirs.get_weights())
-    for model in theirs, ours:
-        model.compile(keras.optimizers.SGD(0.1), "mse")
-        model.fit(x, y, batch_size=4, shuffle=False, verbose=0)
-    for actual, expected in zip(ours.get_weights(), theirs.get_weights(), strict=True):
-        assert_close(actual, expected, 2e-5)
+    assert_trains_alike(theirs, ours, x, y)
 
 
 def test_loads_a_weights_file_of_keras(make_layer, rng, tmp_path):
@@ -95,9 +98,8 @@ def test_finite_differences(eager, make_layer, rng, order):
 def test_fits_under_xla_and_mixed_precision(device, make_layer, rng, mixed_precision):
     model = make_model(make_layer)
     x = rng.standard_normal((64, 20, 4))
-    model.compile(keras.optimizers.Adam(0.02), "mse", jit_compile=True)
-    losses = model.fit(x, x[:, 2::2, :2], epochs=30, verbose=0).history["loss"]
-    assert model(x).dtype == mixed_precision and losses[-1] < 0.2 * losses[0]
+    assert_learns(model, x, x[:, 2::2, :2], rate=0.02, epochs=30)
+    assert model(x).dtype == mixed_precision
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ Normals and light directions are used as given, so they should have length 1.
 import tensorflow as tf
 
 from diffops import _geometry
-from diffops.ops._arguments import TensorLike, check_face_indices, check_visible, to_indices
+from diffops.ops._arguments import TensorLike, to_faces
 
 __all__ = [
     "diffuse_directional",
@@ -35,7 +35,7 @@ def vertex_normals(vertices: TensorLike, faces: TensorLike, name: str | None = N
     Returns:
         `[..., V, 3]` unit normals.
 
-    Example:
+    Examples:
         >>> vertex_normals([[0, 0, 0], [2, 0, 0], [0, 2, 0]], [[0, 1, 2]])[0].numpy().tolist()
         [0.0, 0.0, 1.0]
     """
@@ -59,7 +59,7 @@ def vertex_normals_pre_split(
     Returns:
         `[..., V, 3]`.
 
-    Example:
+    Examples:
         >>> mesh = split_vertices_by_face(tf.eye(4, 3), [[0, 1, 2], [1, 0, 3]])
         >>> vertex_normals_pre_split(*mesh).shape
         TensorShape([6, 3])
@@ -82,7 +82,7 @@ def split_vertices_by_face(
     Returns:
         `[..., 3 * F, 3 or 4]` vertices, and `[F, 3]` int32 faces that count up from 0.
 
-    Example:
+    Examples:
         >>> vertices, faces = split_vertices_by_face(tf.eye(4, 3), [[0, 1, 2], [1, 0, 3]])
         >>> vertices.shape, faces.numpy().tolist()
         (TensorShape([6, 3]), [[0, 1, 2], [3, 4, 5]])
@@ -114,7 +114,7 @@ def diffuse_directional(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> diffuse_directional([[0, 0, 1]], [[1, 0.5]], [0, 0, -1], [2, 2]).numpy().tolist()
         [[2.0, 1.0]]
     """
@@ -156,7 +156,7 @@ def specular_directional(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> origin, up, down = [0, 0, 0], [0, 0, 1], [0, 0, -1]
         >>> specular_directional([origin], [up], [[0.5]], down, [1], up, 8).numpy().tolist()
         [[0.5]]
@@ -206,7 +206,7 @@ def diffuse_point(
     Returns:
         `[..., V, C]`.
 
-    Example:
+    Examples:
         >>> diffuse_point([[0, 0, 0]], [[0, 0, 1]], [[0.5]], [0, 0, 8], [1]).numpy().tolist()
         [[0.5]]
     """
@@ -229,12 +229,9 @@ def _rectify(cosines: tf.Tensor, double_sided: bool) -> tf.Tensor:
 def _mesh(vertices: TensorLike, faces: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
     """Converts and checks. Padding faces become (0, 0, 0), which has no area."""
     (vertices,) = _geometry.shaped_floats(vertices=(vertices, "V", (3, 4)))
-    indices = to_indices("faces", faces)
-    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
-        indices = tf.reshape(indices, [0, 3])
+    indices = to_faces(faces, vertices)
     if not indices.shape.is_compatible_with([None, 3]):
         raise ValueError(f"`faces` must have shape [F, 3], got {indices.shape}.")
-    check_visible(faces, indices, vertices.shape[-2], check_face_indices)
     indices = tf.ensure_shape(indices, [None, 3])
     padding = tf.reduce_any(indices < 0, -1, keepdims=True)
     return vertices, tf.where(padding, tf.zeros_like(indices), indices)

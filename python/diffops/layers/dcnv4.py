@@ -1,22 +1,22 @@
 """The DCNv4 module of FlashInternImage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from diffops.layers import _checkpoints
-from diffops.layers._checkpoints import Slot, linear_slots
+from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
-from diffops.layers._shapes import sizes_of, split_last_axis
+from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
+from diffops.ops._stock_tensors import extents
 from diffops.ops.sampling import Size, deformable_conv2d, window_attributes
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DCNv4(CoordinateLayer):
+class DCNv4(CoordinateLayer, PortedLayer):
     """Deformable convolution v4: each pixel predicts its taps' places and weights.
 
     As published, a fresh layer's samples have zero weight, so it belongs in a residual branch.
@@ -24,12 +24,16 @@ class DCNv4(CoordinateLayer):
 
     Args:
         groups: The number of groups of channels, each with taps of its own. It must divide `E`.
-        kernel_size, strides, padding, dilation_rate, offset_scale, remove_center: As for
-            `diffops.deformable_conv2d`. With a stride, offsets and the gate's skip input are read
-            at each window's centre; a centre in the padding reads zeros.
+        kernel_size: The window's size. Like the next three, it may be a pair.
+        strides: The step between windows. Offsets and the gate's skip input are read at each
+            window's centre, and a centre in the padding reads zeros.
+        padding: The pixels on each side, `"valid"` or `"same"`, as for `diffops.deformable_conv2d`.
+        dilation_rate: The step between taps.
+        offset_scale: Multiplies the offsets, and the taps' distances from the window's centre.
         dw_kernel_size: The odd size of a depthwise convolution before offsets are predicted, or
             None.
         center_feature_scale: Whether a learned gate mixes each output with the window's centre.
+        remove_center: Whether the centre tap is left out.
         output_bias: Whether `output_proj` has a bias.
         project: Whether there are `value_proj` and `output_proj`. It is the opposite of the
             original's `without_pointwise`.
@@ -40,10 +44,12 @@ class DCNv4(CoordinateLayer):
     Output shape:
         `[B, Ho, Wo, E]`.
 
-    Example:
+    Examples:
         >>> DCNv4(groups=4, strides=2)(tf.ones([2, 16, 24, 64])).shape
         TensorShape([2, 8, 12, 64])
     """
+
+    _torch_modules = ("offset_mask", "value_proj.", "output_proj.", "center_feature_scale_proj")
 
     def __init__(
         self,
@@ -134,7 +140,7 @@ class DCNv4(CoordinateLayer):
             sampled, centre = (
                 split_last_axis(x, *grouped) for x in (output, self._at_centres(value))
             )
-            output = tf.reshape(sampled * (1 - gate) + centre * gate, sizes_of(output))
+            output = tf.reshape(sampled * (1 - gate) + centre * gate, extents(output))
         return self.output_proj(output) if self.project else output
 
     def _margins(self) -> np.ndarray:
@@ -166,19 +172,6 @@ class DCNv4(CoordinateLayer):
                 f"`kernel_size` with its dilation must fit the padded images, got {input_shape}."
             )
         return input_shape[0], *sizes, input_shape[3]
-
-    def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
-        """Loads a PyTorch module's weights into this built layer.
-
-        Args:
-            state: Maps checkpoint names to arrays or PyTorch tensors.
-            prefix: The module's name in the checkpoint.
-
-        Raises:
-            ValueError: Naming each weight that is missing or misshapen. None is loaded then.
-        """
-        modules = ("offset_mask", "value_proj.", "output_proj.", "center_feature_scale_proj")
-        _checkpoints.load(self, self._torch_slots, state, prefix, modules)
 
     def _torch_slots(self) -> dict[str, Slot]:
         # The original pads this projection to a multiple of 8 outputs.

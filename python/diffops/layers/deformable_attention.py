@@ -1,21 +1,22 @@
 """The attention module of Deformable DETR, RT-DETRv2 and D-FINE."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from diffops.layers import _checkpoints
+from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
-from diffops.layers._shapes import sizes_of, split_last_axis
+from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
+from diffops.ops._stock_tensors import extents
 from diffops.ops.sampling import SAMPLINGS, deformable_attention
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DeformableAttention(CoordinateLayer):
+class DeformableAttention(CoordinateLayer, PortedLayer):
     """Multi-scale deformable attention: each query samples a few points near its reference.
 
     Under mixed precision, positions are computed in float32.
@@ -29,24 +30,26 @@ class DeformableAttention(CoordinateLayer):
         project: Whether there are `value_proj` and `output_proj`. D-FINE has neither.
 
     Call arguments:
-        query: `[B, Q, E]`, with any position embedding already added.
-        value: `[B, S, E]`, the levels in turn and each row by row, or a list of `[B, H, W, E]`.
-        reference_points: `[B, Q, L, 2]` points `(x, y)` or `[B, Q, L, 4]` boxes
+        - `query`: `[B, Q, E]`, with any position embedding already added.
+        - `value`: `[B, S, E]`, the levels in turn and each row by row, or a list of `[B, H, W, E]`.
+        - `reference_points`: `[B, Q, L, 2]` points `(x, y)` or `[B, Q, L, 4]` boxes
             `(x, y, width, height)`, from 0 to 1 across a level. The `L` axis may be 1 or absent.
-        level_shapes: `[L, 2]` as `(height, width)`, a tensor or a plain list. Not given with a list
-            of maps. As a model's input it may be `[B, L, 2]`, of which the first is used.
-        value_mask: `[B, S]`, or with a list of maps a list of `[B, H, W]`. True where a pixel
+        - `level_shapes`: `[L, 2]` as `(height, width)`, a tensor or a plain list. Not given with a
+            list of maps. As a model's input it may be `[B, L, 2]`, of which the first is used.
+        - `value_mask`: `[B, S]`, or with a list of maps a list of `[B, H, W]`. True where a pixel
             counts, and False for padding. By default it is the value's Keras mask, if any.
 
     Output shape:
         `[B, Q, E]`.
 
-    Example:
+    Examples:
         >>> maps = [tf.ones([2, 16, 24, 64]), tf.ones([2, 8, 12, 64])]
         >>> layer = DeformableAttention(num_heads=4, num_levels=2)
         >>> layer(tf.ones([2, 10, 64]), maps, tf.fill([2, 10, 2], 0.5)).shape
         TensorShape([2, 10, 64])
     """
+
+    _torch_modules = ("sampling_offsets.", "attention_weights.", "value_proj.", "output_proj.")
 
     def __init__(
         self,
@@ -168,10 +171,9 @@ class DeformableAttention(CoordinateLayer):
             )
         if level_shapes is not None:
             raise ValueError("`level_shapes` must be None when `value` is a list of maps.")
-        sizes = [sizes_of(level)[1:3] for level in value]
-        return _join([tf.cast(level, self.compute_dtype) for level in value]), self._level_shapes(
-            sizes
-        )
+        sizes = [extents(level)[1:3] for level in value]
+        flat = _join([tf.cast(level, self.compute_dtype) for level in value])
+        return flat, self._level_shapes(sizes)
 
     def _level_shapes(self, level_shapes: Any) -> Any:
         """[L, 2]. Plain numbers stay on the host, where the op's function can check them."""
@@ -223,25 +225,13 @@ class DeformableAttention(CoordinateLayer):
     ) -> tuple[Any, ...]:
         return *query_shape[:2], _width_of(value_shape)
 
-    def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
-        """Loads a PyTorch module's weights into this built layer.
-
-        Args:
-            state: Maps checkpoint names to arrays or PyTorch tensors.
-            prefix: The module's name in the checkpoint.
-
-        Raises:
-            ValueError: Naming each weight that is missing or misshapen. None is loaded then.
-        """
-        modules = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")
-
-        def slots() -> dict[str, _checkpoints.Slot]:
-            found: dict[str, _checkpoints.Slot] = {}
-            for name in modules if self.project else modules[:2]:
-                found |= _checkpoints.linear_slots(name, getattr(self, name))
-            return found
-
-        _checkpoints.load(self, slots, state, prefix, tuple(f"{name}." for name in modules))
+    def _torch_slots(self) -> dict[str, Slot]:
+        slots = linear_slots("sampling_offsets", self.sampling_offsets)
+        slots |= linear_slots("attention_weights", self.attention_weights)
+        if self.project:
+            slots |= linear_slots("value_proj", self.value_proj)
+            slots |= linear_slots("output_proj", self.output_proj)
+        return slots
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "num_levels", "offset_scale", "sampling", "project")
@@ -262,7 +252,7 @@ def _join(maps: Sequence[tf.Tensor]) -> tf.Tensor:
     """[B, H, W, E] maps as one [B, S, E]."""
     flat = []
     for level in maps:
-        batch, height, width, channels = sizes_of(level)
+        batch, height, width, channels = extents(level)
         flat.append(tf.reshape(level, [batch, height * width, channels]))
     return tf.concat(flat, axis=1)
 

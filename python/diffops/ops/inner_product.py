@@ -43,12 +43,12 @@ def inner_product(
     Returns:
         `[..., N]`, of the inputs' type.
 
-    Example:
+    Examples:
         >>> inner_product([[1.0, 2]], [[3.0, -3], [4, -4]], [1.0, 1], activation="relu").numpy()
         array([[12.,  0.]], dtype=float32)
     """
     given = {"inputs": inputs, "kernel": kernel} | ({} if bias is None else {"bias": bias})
-    inputs, kernel, *biases = to_floats(given, FLOATS)
+    inputs, kernel, *biases = to_floats(given, FLOATS, read=False)
     if is_portable():
         return stand_in(
             kernels.diffops_inner_product,

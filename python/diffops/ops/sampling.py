@@ -13,7 +13,7 @@ from diffops.ops import _stock_sampling
 from diffops.ops._arguments import (
     FLOATS,
     TensorLike,
-    check_visible,
+    inspect_visible,
     require_choice,
     to_coordinates,
     to_floats,
@@ -42,7 +42,7 @@ def deformable_attention(
 ) -> tf.Tensor:
     """Multi-scale deformable attention: for each query and head, a weighted sum of samples.
 
-    docs/deformable.md has the formula and the conventions.
+    docs/deformable-attention.md has the formula and the conventions.
 
     Args:
         value: `[B, S, M, D]` for `M` heads of `D` channels: the levels in turn, each row by row.
@@ -60,7 +60,7 @@ def deformable_attention(
     Returns:
         `[B, Q, M * D]`, of the value's type.
 
-    Example:
+    Examples:
         >>> value = tf.ones([1, 6 * 8 + 3 * 4, 2, 16])
         >>> locations, logits = tf.fill([1, 5, 2, 2, 4, 2], 0.5), tf.zeros([1, 5, 2, 2, 4])
         >>> deformable_attention(value, [(6, 8), (3, 4)], locations, logits, softmax=True).shape
@@ -73,10 +73,11 @@ def deformable_attention(
         raise ValueError(
             f"`points_per_level` must list a count for each level, got {points_per_level!r}."
         )
-    [value] = to_floats({"value": value}, FLOATS)
+    [value] = to_floats({"value": value}, FLOATS, read=False)
     shapes = to_indices("level_shapes", level_shapes)
     pixels = value.shape[1] if value.shape.rank == 4 else None
-    check_visible(level_shapes, shapes, pixels, _check_level_shapes)
+    if pixels is not None:
+        inspect_visible(level_shapes, shapes, _check_level_shapes, pixels)
     inputs = [
         value,
         shapes,
@@ -127,7 +128,7 @@ def deformable_conv2d(
 ) -> tf.Tensor:
     """DCNv4: for each output pixel and group, a weighted sum of samples at a window's moved taps.
 
-    docs/deformable.md has the formula and the conventions. Each size may be a pair, for rows and
+    docs/dcnv4.md has the formula and the conventions. Each size may be a pair, for rows and
     columns.
 
     Args:
@@ -148,12 +149,12 @@ def deformable_conv2d(
     Returns:
         `[B, Ho, Wo, G * C]`, of the images' type.
 
-    Example:
+    Examples:
         >>> offsets, weights = tf.zeros([1, 8, 8, 4, 9, 2]), tf.ones([1, 8, 8, 4, 9])
         >>> deformable_conv2d(tf.ones([1, 8, 8, 64]), offsets, weights, 3).shape
         TensorShape([1, 8, 8, 64])
     """
-    [images] = to_floats({"images": images}, FLOATS)
+    [images] = to_floats({"images": images}, FLOATS, read=False)
     inputs = [
         images,
         to_coordinates("offsets", offsets, images.dtype),

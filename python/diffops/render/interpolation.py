@@ -34,7 +34,7 @@ def interpolate(
         `[B, H, W, C]`. With `derivatives`, that and `[B, H, W, 2, C]`: the change from one column
         to the next, and from one row to the next, which is zero where there is no face.
 
-    Example:
+    Examples:
         >>> from diffops import render
         >>> vertices, faces = [[-1, -1, 0, 1], [3, -1, 0, 1], [-1, 3, 0, 1]], [[0, 1, 2]]
         >>> found = render.fragments(vertices, faces, 1, 2)
@@ -47,6 +47,7 @@ def interpolate(
         {"fragments": fragments.barycentrics, "attributes": attributes}
         | ({} if background is None else {"background": background}),
         WIDE_FLOATS,
+        read=False,
     )
     faces = to_faces(faces, attributes)
     if not faces.shape[-2:-1].is_compatible_with(fragments.faces.shape[-2:-1]):

@@ -34,7 +34,7 @@ def texture(
     Returns:
         `[B, H, W, C]`, or `[B, N, C]` for a list of points.
 
-    Example:
+    Examples:
         >>> image = [[[1.0], [2.0]], [[3.0], [4.0]]]
         >>> texture(image, [[0.25, 0.25], [0.5, 0.75]]).numpy().tolist()
         [[3.0], [1.5]]
@@ -49,7 +49,7 @@ def texture(
                 "interpolate(..., derivatives=True) returns them."
             )
         arguments["uv_derivatives"] = uv_derivatives
-    image, *points = to_floats(arguments, WIDE_FLOATS)
+    image, *points = to_floats(arguments, WIDE_FLOATS, read=False)
     is_list = points[0].shape.rank == 2
     if is_list:
         points = [x[None] for x in points]
