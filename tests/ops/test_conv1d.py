@@ -132,6 +132,41 @@ def test_usual_shapes(eager, rng, sizes, options, data_format, dtype):
     compare(eager, direct, rng, *sizes, dtype=dtype, data_format=data_format, **options)
 
 
+# Channels in whole units of 16 bytes, and work enough that Hopper GPUs copy it in boxes.
+BOXED = {
+    "folded": ((2000, 60, 32, 32, 30), {}),
+    "folded_few_examples": ((3, 30_000, 24, 32, 25), {"padding": "same"}),
+    "folded_wider": ((1000, 50, 64, 56, 21), {"padding": "causal"}),
+    "dilated": ((40, 3001, 64, 64, 3), {"padding": "causal", "dilation_rate": 64}),
+    "wide": ((9, 700, 264, 200, 5), {"padding": "same"}),
+    "strided": ((20, 1000, 128, 96, 7), {"padding": "same", "strides": 3}),
+    "long_strides": ((200, 400, 64, 128, 12), {"strides": 10}),
+    "groups": ((6, 900, 384, 408, 5), {"groups": 3, "activation": "tanh"}),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", BOXED)
+def test_large_work_in_halves_and_tf32(eager, rng, tf32, name, dtype):
+    (batch, *sizes), options = BOXED[name]
+    batch = batch if eager.device == "gpu" else -(batch // -20)  # The model is slow.
+    tolerance = max(TOLERANCES[dtype], 2.0**-10)
+    compare(eager, direct, rng, batch, *sizes, dtype=dtype, tolerance=tolerance, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("position", [0, 9, 38, 59])
+def test_an_infinity_stays_in_its_windows_where_they_share_rows(eager, rng, tf32, position, dtype):
+    inputs, kernel, bias = make(rng, *BOXED["folded"][0], dtype)
+    clean = eager(direct, inputs, kernel, bias)
+    inputs[613, position, 5] = np.inf
+    spiked = eager(direct, inputs, kernel, bias)
+    reached = np.zeros(clean.shape, bool)
+    reached[613, max(position - 29, 0) : position + 1] = True
+    np.testing.assert_array_equal(np.float32(spiked[~reached]), np.float32(clean[~reached]))
+    assert not np.isfinite(np.float32(spiked[reached])).any()
+
+
 @settings(max_examples=40)
 @given(st.data())
 def test_winograd_matches_numpy(eager, data):

@@ -91,6 +91,20 @@ def test_a_product_large_enough_for_the_widest_tiles(eager, rng, transposed):
     assert_equal(actual, reference.quantized_inner_product(inputs, kernel, **options))
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("sizes", [(30_000, 21, 1001), (70, 9, 140_001)], ids=["tall", "wide"])
+def test_odd_sizes_too_large_to_stage_at_once(eager, rng, sizes, transposed):
+    inputs = draw(rng, sizes[:2], np.int8)
+    kernel = draw(rng, sizes[1:][:: -1 if transposed else 1], np.int8)
+    options = {
+        "input_scale": rng.uniform(1, 2, sizes[0]),
+        "kernel_scale": rng.uniform(1, 2, sizes[2]),
+        "transpose_kernel": transposed,
+    }
+    actual = eager(diffops.quantized_inner_product, inputs, kernel, **options)
+    assert_equal(actual, reference.quantized_inner_product(inputs, kernel, **options))
+
+
 @pytest.mark.parametrize("rows", [3, 100])
 def test_extreme_bytes_neither_saturate_nor_round(run, rows):
     # The largest depth that these types allow. Its sums are odd, and far beyond float32's 2^24.

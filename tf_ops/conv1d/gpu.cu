@@ -17,11 +17,21 @@ Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
                                       : InputGradSlide(c, c.channels_first ? 8 : 15);
 }
 
+template <class T>
+std::optional<cuda::BoxPlan> BoxesFor(const Gpu& gpu, const Slide& slide) {
+  const auto plan = sizeof(T) == 2 || gpu.tf32 ? cuda::PlanBoxes(slide, sizeof(T)) : std::nullopt;
+  return plan && plan->ScratchBytes() <= cuda::kMostScratch ? plan : std::nullopt;
+}
+
 // Zero if the plain kernel is to run.
 template <class T>
 int64_t SlideBytes(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
   if constexpr (sizeof(T) < 8) {
-    const int64_t bytes = SuitsTensorCores<T>(c) ? cuda::SlideScratch<T>(gpu, SlideOf(c, pass)) : 0;
+    if (!SuitsTensorCores<T>(c)) return 0;
+    const Slide slide = SlideOf(c, pass);
+    const auto boxes = BoxesFor<T>(gpu, slide);
+    const int64_t bytes =
+        std::max(cuda::SlideScratch<T>(gpu, slide), boxes ? boxes->ScratchBytes() : 0);
     if (bytes <= cuda::kMostScratch) return bytes;
   }
   return 0;
@@ -32,7 +42,13 @@ bool TrySlide(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source,
               Epilogue<T> epilogue, T* target) {
   if constexpr (sizeof(T) < 8) {
     if (SlideBytes<T>(gpu, c, pass) && RunsCodeFor(800)) {
-      cuda::RunSlide(gpu, SlideOf(c, pass), source, kernel, epilogue, target);
+      const Slide slide = SlideOf(c, pass);
+      if (!slide.covers_target)
+        FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
+      const auto boxes = BoxesFor<T>(gpu, slide);
+      if (!boxes || !cuda::TryBoxSlide(gpu, slide, *boxes, source, kernel, epilogue, target)) {
+        cuda::RunSlide(gpu, slide, source, kernel, epilogue, target);
+      }
       return true;
     }
   }
@@ -83,6 +99,10 @@ void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T
   const int count = [&] {
     if constexpr (sizeof(T) < 8) {
       if (most > 0 && SuitsTensorCores<T>(c) && RunsCodeFor(800)) {
+        if constexpr (sizeof(T) == 2) {
+          if (const int made = cuda::BoxKernelGradParts(gpu, c, input, grad, most, parts))
+            return made;
+        }
         return cuda::KernelGradParts(gpu, c, input, grad, most, parts);
       }
     }

@@ -1,6 +1,7 @@
 // The GPU's kernels, among which gpu.cu chooses.
 #pragma once
 
+#include "tf_ops/conv1d/box_plan.h"
 #include "tf_ops/conv1d/slide.h"
 
 namespace diffops::cuda {
@@ -12,6 +13,10 @@ template <class T>
 int64_t SlideScratch(const Gpu&, const Slide&);
 template <class T>
 void RunSlide(const Gpu&, const Slide&, const T* source, const T* kernel, Epilogue<T>, T* target);
+// For halves and TF32. It does nothing, and returns false, unless it was built for this GPU.
+template <class T>
+bool TryBoxSlide(const Gpu&, const Slide&, const BoxPlan&, const T* source, const T* kernel,
+                 Epilogue<T>, T* target);
 
 // A kernel's gradient is summed in parts, each of `weights() + filters()` numbers: the kernel's and
 // then the bias's. These write at most `most` parts, and return how many. Where
@@ -19,6 +24,10 @@ void RunSlide(const Gpu&, const Slide&, const T* source, const T* kernel, Epilog
 template <class T>
 int KernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
                     float* parts);
+// For halves. It does nothing, and returns zero, if it does not suit the shapes or the GPU.
+template <class T>
+int BoxKernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
+                       float* parts);
 template <class T>
 int PlainKernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
                          Wide<T>* parts, T* grad_kernel, T* grad_bias);

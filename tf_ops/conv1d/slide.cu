@@ -69,17 +69,14 @@ __global__ void PackKernel(Slide slide, SlidePlan plan, const T* kernel, const T
   int phase = take(plan.column_sets) * 8 * plan.column_fragments +
               ColumnOf<T>(plan.store, plan.column_fragments, fragment, lane / 4);
   const int to = plan.by_channels.Split(phase), group = rest;
-  const int64_t kernel_tap = slide.first_tap + phase + int64_t{tap} * slide.tap_step;
-  const bool exists = in_stage && tap < slide.windows.taps && phase < slide.phases &&
-                      group < slide.groups && kernel_tap >= 0 && kernel_tap < slide.kernel_taps;
-  const int ins = slide.transposed ? slide.target.channels : slide.source.channels;
-  const int outs = slide.transposed ? slide.source.channels : slide.target.channels;
+  const bool exists =
+      in_stage && tap < slide.windows.taps && phase < slide.phases && group < slide.groups;
   T numbers[Math::kUnit / 4] = {};
   for (int i = 0; i < Math::kUnit / 4; ++i) {
     const int from = unit * Math::kUnit + lane % 4 * Math::kUnit / 4 + i;
     if (!exists || from >= slide.source.channels) continue;
-    const int in = slide.transposed ? to : from, out = slide.transposed ? from : to;
-    numbers[i] = kernel[((kernel_tap * ins + in) * slide.groups + group) * outs + out];
+    if (const int64_t index = slide.WeightIndex(group, phase, tap, from, to); index >= 0)
+      numbers[i] = kernel[index];
   }
   unsigned word;
   memcpy(&word, numbers, 4);
@@ -239,8 +236,6 @@ template <class T>
 void RunSlide(const Gpu& gpu, const Slide& slide, const T* source, const T* kernel,
               Epilogue<T> epilogue, T* target) {
   const SlidePlan plan(slide, sizeof(T));
-  if (!slide.covers_target)
-    FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
   WithArithmetic<T>(gpu, [&](auto math) {
     using Math = decltype(math);
     const int64_t words = PackedWords<Math>(slide, plan);

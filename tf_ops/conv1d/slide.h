@@ -23,6 +23,16 @@ struct Slide {
   bool transposed;  // Whether the kernel's last axis is the source's channels.
 
   DIFFOPS_INLINE int columns() const { return phases * target.channels; }
+
+  // Of the weight between a source channel and a target channel, or -1 if the tap does not exist.
+  DIFFOPS_INLINE int64_t WeightIndex(int group, int phase, int tap, int from, int to) const {
+    const int64_t kernel_tap = first_tap + phase + int64_t{tap} * tap_step;
+    if (kernel_tap < 0 || kernel_tap >= kernel_taps) return -1;
+    const int ins = transposed ? target.channels : source.channels;
+    const int outs = transposed ? source.channels : target.channels;
+    return ((kernel_tap * ins + (transposed ? to : from)) * groups + group) * outs +
+           (transposed ? from : to);
+  }
 };
 
 Slide ForwardSlide(const Conv1D&);

@@ -171,29 +171,36 @@ __device__ __forceinline__ int SumThroughLane(int value) {
   return value;
 }
 
-// Replaces `count` numbers in shared memory with the sums of those before them, and returns the
-// sum of all. The whole block calls it, with a barrier before and after. `count` is a multiple
-// of 4.
-__device__ __forceinline__ int ExclusiveScan(int* numbers, int count) {
+// The sum of `own` over the threads before this one. `total` is that over all. The whole block
+// calls it, with a barrier between one call and the next.
+__device__ __forceinline__ int SumBeforeThread(int own, int& total) {
   __shared__ int warp_sums[kWarp];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  int4* fours = reinterpret_cast<int4*>(numbers);
-  const int share = CeilDiv(unsigned(count) / 4, blockDim.x);
-  const int begin = threadIdx.x * share, end = min(begin + share, count / 4);
-  int own = 0;
-  for (int i = begin; i < end; ++i) own += fours[i].x + fours[i].y + fours[i].z + fours[i].w;
   const int through = SumThroughLane(own);
   if (lane == kWarp - 1) warp_sums[warp] = through;
   __syncthreads();
   const int of_warp = lane < blockDim.x / kWarp ? warp_sums[lane] : 0,
             warps = SumThroughLane(of_warp);
-  int sum = __shfl_sync(kAllLanes, warps - of_warp, warp) + through - own;
+  total = __shfl_sync(kAllLanes, warps, kWarp - 1);
+  return __shfl_sync(kAllLanes, warps - of_warp, warp) + through - own;
+}
+
+// Replaces `count` numbers in shared memory with the sums of those before them, and returns the
+// sum of all. The whole block calls it, with a barrier before and after. `count` is a multiple
+// of 4.
+__device__ __forceinline__ int ExclusiveScan(int* numbers, int count) {
+  int4* fours = reinterpret_cast<int4*>(numbers);
+  const int share = CeilDiv(unsigned(count) / 4, blockDim.x);
+  const int begin = threadIdx.x * share, end = min(begin + share, count / 4);
+  int own = 0, total;
+  for (int i = begin; i < end; ++i) own += fours[i].x + fours[i].y + fours[i].z + fours[i].w;
+  int sum = SumBeforeThread(own, total);
   for (int i = begin; i < end; ++i) {
     const int4 four = fours[i];
     fours[i] = {sum, sum + four.x, sum + four.x + four.y, sum + four.x + four.y + four.z};
     sum += four.x + four.y + four.z + four.w;
   }
-  return __shfl_sync(kAllLanes, warps, kWarp - 1);
+  return total;
 }
 
 #endif  // __CUDACC__

@@ -8,6 +8,12 @@
 
 namespace diffops {
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool kHasWideAtomics = true;
+#else
+constexpr bool kHasWideAtomics = false;
+#endif
+
 // An atomic on a pointer that might be to shared memory waits for its result, and is far slower.
 template <class T>
 __device__ __forceinline__ T* InGlobal(T* pointer) {
@@ -25,12 +31,7 @@ struct AtomicSums {
 
   // The element at `index` is aligned to four.
   __device__ void AddFour(int64_t index, const T (&values)[4]) const {
-#if __CUDA_ARCH__ >= 900
-    constexpr bool kAtOnce = std::is_same_v<T, float>;
-#else
-    constexpr bool kAtOnce = false;
-#endif
-    if constexpr (kAtOnce) {
+    if constexpr (kHasWideAtomics && std::is_same_v<T, float>) {
       asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums + index),
                    "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
     } else {

@@ -48,11 +48,75 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The outputs whose weights are transposed at a time, or zero if none need be.
-int TransposedAtOnce(const Quantized& q) {
-  constexpr int kMostBytes = 128 << 20;
-  if (q.transposed || SuitsFewRows(q)) return 0;
-  return std::min(q.outputs, kMostBytes / RoundUp(q.depth + 1, 16) / 256 * 256);
+// Copies `bytes` of each line, and then zeros up to `filled`. A thread writes one aligned word.
+__global__ void __launch_bounds__(kThreads)
+    CopyLinesKernel(Lines from, Lines to, int words, Divisor by_words, int bytes, int filled) {
+  AwaitPreviousKernel();
+  LetNextKernelStart();
+  int line = ThreadIndex();
+  if (line >= words) return;
+  const int word = by_words.Split(line);
+  const uint8_t* source = from.data + line * from.pitch;
+  uint8_t* target = to.data + line * to.pitch;
+  const int first = 4 * word - reinterpret_cast<uintptr_t>(target) % 4;
+  uint8_t four[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) four[i] = unsigned(first + i) < bytes ? source[first + i] : 0;
+  if (first >= 0 && first + 4 <= filled) {
+    *reinterpret_cast<uchar4*>(target + first) = {four[0], four[1], four[2], four[3]};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (unsigned(first + i) < filled) target[first + i] = four[i];
+  }
+}
+
+Lines CopyLines(const Gpu& gpu, Lines from, Lines to, int lines, int bytes, int filled) {
+  const int each = CeilDiv(filled + 3, 4);
+  LaunchEarly(gpu, CopyLinesKernel, {CeilDiv(lines * each, kThreads), kThreads}, from, to,
+              lines * each, Divisor(each), bytes, filled);
+  return to;
+}
+
+// What the tiles cannot take as it is passes through scratch, a block of rows and columns at a
+// time.
+struct Staging {
+  static constexpr int kKernelBytes = 128 << 20, kRowsBytes = 96 << 20, kMostColumns = 1 << 17;
+  int rows, columns;
+  Lines kernel, inputs, output;  // Their pitch is zero if they are not needed.
+
+  Staging(const Quantized& q, Arena& arena) : rows(q.rows), columns(q.outputs) {
+    const int pitch = RoundUp(q.depth, 16), size = BytesOf(q.output_type);
+    inputs.pitch = q.depth % 16 ? pitch : 0;
+    kernel.pitch = q.transposed ? inputs.pitch : pitch;
+    if (kernel.pitch) columns = std::min(columns, kKernelBytes / pitch / 256 * 256);
+    const bool ragged = q.outputs % (16 / size);
+    if (ragged) columns = std::min(columns, kMostColumns);
+    output.pitch = ragged ? RoundUp(columns * size, 16) : 0;
+    if (const int each = inputs.pitch + output.pitch)
+      rows = std::min(rows, std::max(kRowsBytes / each / 128, 1) * 128);
+    kernel.data = arena.Take<uint8_t>(columns * kernel.pitch);
+    inputs.data = arena.Take<uint8_t>(rows * inputs.pitch);
+    output.data = arena.Take<uint8_t>(rows * output.pitch);
+  }
+};
+
+// Lines [first, first + count) of an operand that runs along the depth.
+Lines AlongDepth(const Gpu& gpu, const Quantized& q, const void* operand, int first, int count,
+                 Lines staged) {
+  const Lines given = {static_cast<uint8_t*>(const_cast<void*>(operand)) + int64_t{first} * q.depth,
+                       q.depth};
+  return staged.pitch ? CopyLines(gpu, given, staged, count, q.depth, staged.pitch) : given;
+}
+
+Lines KernelLines(const Gpu& gpu, const Quantized& q, int first, int count, Lines staged) {
+  if (q.transposed) return AlongDepth(gpu, q, q.kernel, first, count, staged);
+  const int across = CeilDiv(count, kSide);
+  Launch(gpu, TransposeKernel, {int64_t{across} * CeilDiv(q.depth, kSide), kThreads},
+         reinterpret_cast<const uint8_t*>(q.kernel) + first, q.depth, q.outputs, count,
+         Divisor(across), int(staged.pitch), staged.data);
+  return staged;
 }
 
 // A warp takes a row, and reads it twice.
@@ -99,21 +163,30 @@ __global__ void QuantizeRows(Quantization<T> q) {
 }  // namespace cuda
 
 int64_t QuantizedScratch(const Gpu&, const Quantized& q) {
-  return int64_t{cuda::TransposedAtOnce(q)} * RoundUp(q.depth, 16);
+  Arena arena(nullptr);
+  if (!cuda::SuitsFewRows(q)) cuda::Staging(q, arena);
+  return arena.bytes();
 }
 
 void Multiply(const Gpu& gpu, const Quantized& q) {
   using namespace cuda;
   if (SuitsFewRows(q)) return MultiplyFewRows(gpu, q);
-  if (q.transposed) return MultiplyTiles(gpu, q, q.kernel, q.depth, 0, q.outputs);
-  const int pitch = RoundUp(q.depth, 16);
-  for (int first = 0, count; first < q.outputs; first += count) {
-    count = std::min(TransposedAtOnce(q), q.outputs - first);
-    const int across = CeilDiv(count, kSide);
-    Launch(gpu, TransposeKernel, {int64_t{across} * CeilDiv(q.depth, kSide), kThreads},
-           reinterpret_cast<const uint8_t*>(q.kernel) + first, q.depth, q.outputs, count,
-           Divisor(across), pitch, static_cast<uint8_t*>(gpu.scratch));
-    MultiplyTiles(gpu, q, static_cast<const int8_t*>(gpu.scratch), pitch, first, count);
+  Arena arena(gpu.scratch);
+  const Staging staging(q, arena);
+  const int64_t size = BytesOf(q.output_type), pitch = q.outputs * size;
+  for (Block b = {}; b.first_column < q.outputs; b.first_column += b.columns) {
+    b.columns = std::min(staging.columns, q.outputs - b.first_column);
+    b.kernel = KernelLines(gpu, q, b.first_column, b.columns, staging.kernel);
+    for (b.first_row = 0; b.first_row < q.rows; b.first_row += b.rows) {
+      b.rows = std::min(staging.rows, q.rows - b.first_row);
+      b.inputs = AlongDepth(gpu, q, q.inputs, b.first_row, b.rows, staging.inputs);
+      const Lines output = {
+          static_cast<uint8_t*>(q.output) + b.first_row * pitch + b.first_column * size, pitch};
+      b.output = staging.output.pitch ? staging.output : output;
+      MultiplyTiles(gpu, q, b);
+      if (staging.output.pitch)
+        CopyLines(gpu, b.output, output, b.rows, b.columns * size, b.columns * size);
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 //
 // A block takes 128 rows by 128 or 256 outputs, and streams 128 bytes of their depth at a time
 // through shared memory. Built for sm_90a it multiplies with wgmma, and otherwise with mma.
+#include "tf_ops/core/warp_groups.cuh"
 #include "tf_ops/inner_product/bytes.cuh"
 #include "tf_ops/inner_product/requantize.cuh"
 
@@ -16,16 +17,10 @@ DIFFOPS_INLINE constexpr int StagesOf(int width, bool has_async_copies) {
 
 template <int kWidth>
 struct Parameters {
+  // One scale for all inputs is multiplied into the kernel's.
   float input_scale[kRows], kernel_scale[kWidth], bias[kWidth];
   unsigned of_row[kRows], of_column[kWidth];
 };
-
-// The place of an output among a tile's columns. They are dealt so that a thread ends with 16
-// consecutive bytes, which are `run` outputs.
-__device__ __forceinline__ int PlaceOf(int column, int run) {
-  const int within = column & (run - 1), thread = (column >> (31 - __clz(run))) % 4;
-  return (column & -4 * run) + within / 2 * 8 + thread * 2 + within % 2;
-}
 
 // A thread copies one unit of every 32nd line of an operand's tile, one step after another.
 template <int kLines>
@@ -34,7 +29,7 @@ class Loader {
   __device__ __forceinline__ explicit Loader(int run) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int line = PlaceOf(threadIdx.x / kUnits + 32 * i, run);
+      const int line = PlaceOfColumn(threadIdx.x / kUnits + 32 * i, run);
       to_[i] = line * kUnits + (threadIdx.x ^ line) % kUnits;
     }
   }
@@ -50,20 +45,10 @@ class Loader {
     const uint8_t* from = from_;
     const int lines = left > 0 ? lines_ : 0;
     from_ += kDepth;
-    if (pitch % 16 == 0) {
 #pragma unroll
-      for (int i = 0; i < kLines / 32; ++i) {
-        StartCopy(tile + to_[i % 2] + i / 2 * 64 * kUnits, RowOf(from, 32 * i, pitch),
-                  32 * i < lines);
-      }
-      return;
-    }
-#pragma unroll 1
-    for (int i = 0; i < kLines / 32; ++i, from += int64_t{32} * pitch) {
-      const int count = 32 * i < lines ? left : 0;
-      tile[(i % 2 ? to_[1] : to_[0]) + i / 2 * 64 * kUnits] = {
-          LoadBytes(from, count), LoadBytes(from + 4, count - 4), LoadBytes(from + 8, count - 8),
-          LoadBytes(from + 12, count - 12)};
+    for (int i = 0; i < kLines / 32; ++i) {
+      StartCopy(tile + to_[i % 2] + i / 2 * 64 * kUnits, RowOf(from, 32 * i, pitch),
+                32 * i < lines);
     }
   }
 
@@ -99,11 +84,12 @@ struct Share {
     if constexpr (kHasWarpGroups) {
       const uint64_t a = DescribeTile(inputs + FirstRow() / 64 * 64 * kUnits),
                      b = DescribeTile(kernel);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      OpenGroupProducts();
 #pragma unroll
       for (int unit = 0; unit < kUnits; unit += 2)
-        StartGroupProduct<kSigned>(a + unit, b + unit, sums[0]);
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        StartGroupProduct<std::conditional_t<kSigned, int8_t, uint8_t>>(a + unit, b + unit,
+                                                                        sums[0]);
+      CommitGroupProducts();
     } else {
       const unsigned lane = threadIdx.x % kWarp;
       const auto load = [&](const uint4* tile, int line, int unit, unsigned (&to)[4]) {
@@ -131,11 +117,8 @@ struct Share {
   template <int kPending>
   __device__ __forceinline__ void Await() {
     if constexpr (kHasWarpGroups) {
-      asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-      if constexpr (kPending == 0)
-        ForEach([&](int i, int j, int k, int, int) {
-          asm volatile("" : "+r"(sums[i][j][k])::"memory");
-        });
+      AwaitGroupProducts<kPending>();
+      if constexpr (kPending == 0) PinSums(sums[0]);
     }
   }
 
@@ -153,84 +136,84 @@ struct Share {
 
   // `word` gives the word of the output that starts at (i, j, k). `to` is the tile's first output.
   template <class T, class Word>
-  __device__ __forceinline__ static void Write(T* to, int pitch, int rows, int columns, Word word) {
+  __device__ __forceinline__ static void Write(Lines to, int rows, int columns, Word word) {
     constexpr int kRun = 16 / sizeof(T), kEach = kRun / 4;
     const unsigned lane = FreshThreadIndex() % kWarp;
     const int row = FirstRow() + lane / 4, column = FirstColumn() + lane % 4 * kRun;
-    const auto each_run = [&](auto write) {
 #pragma unroll
-      for (int n = 0; n < 2 * kDown; ++n) {
-        T* line = to + int64_t{row + 8 * n} * pitch + column;
-        const int left = row + 8 * n < rows ? columns - column : 0;
+    for (int n = 0; n < 2 * kDown; ++n) {
+      T* line = reinterpret_cast<T*>(to.data + (row + 8 * n) * to.pitch) + column;
+      const int left = row + 8 * n < rows ? columns - column : 0;
 #pragma unroll
-        for (int j = 0; j < kAcross; j += kRun / 2) {
-          const auto at = [&](int w) {
-            return word(n / 2, j + w * kEach / 2, n % 2 * 2 + w * kEach % 2);
-          };
-          write(line + 8 * j, uint4{at(0), at(1), at(2), at(3)}, left - 8 * j);
-        }
+      for (int j = 0; j < kAcross; j += kRun / 2) {
+        const auto at = [&](int w) {
+          return word(n / 2, j + w * kEach / 2, n % 2 * 2 + w * kEach % 2);
+        };
+        const uint4 run = {at(0), at(1), at(2), at(3)};
+        if (8 * j < left) __stcs(reinterpret_cast<uint4*>(line + 8 * j), run);
       }
-    };
-    if (pitch % kRun == 0) {
-      each_run([](T* place, uint4 run, int left) {
-        if (left > 0) __stcs(reinterpret_cast<uint4*>(place), run);
-      });
-    } else {
-      each_run([](T* place, uint4 run, int left) {
-        StoreSome(reinterpret_cast<char*>(place), run, sizeof(T), min(left, kRun));
-      });
     }
   }
 };
 
-// Outputs [first, first + count), whose weights are rows of `pitch` bytes.
-struct Tiling {
-  const int8_t* kernel;
-  int pitch, first, count;
+struct Tiling : Block {
   int tiles, steps;
   Divisor by_tiles_across;
 };
 
 template <int kWidth>
 __device__ __forceinline__ void Finish(const Quantized& q, const Parameters<kWidth>& parameters,
-                                       bool exact, int64_t origin, int rows, int columns,
-                                       Share<kWidth>& share) {
+                                       const Rescaler& rescaler, bool exact, bool bounded,
+                                       Lines output, int rows, int columns, Share<kWidth>& share) {
   auto& sums = share.sums;
-  const Rescaler rescaler(q);
   if (exact) {
     if (rescaler.zero_point) {
       share.ForEach([&](int i, int j, int k, int, int) {
         sums[i][j][k] = SaturatingAdd(sums[i][j][k], rescaler.zero_point);
       });
     }
-    return share.Write(static_cast<int32_t*>(q.output) + origin, q.outputs, rows, columns,
-                       [&](int i, int j, int k) { return unsigned(sums[i][j][k]); });
+    return share.template Write<int32_t>(
+        output, rows, columns, [&](int i, int j, int k) { return unsigned(sums[i][j][k]); });
   }
   float reals[share.kDown][share.kAcross][4];
-  share.ForEach([&](int i, int j, int k, int r, int c) {
-    reals[i][j][k] = Real(sums[i][j][k], parameters.input_scale[r], parameters.kernel_scale[c],
-                          parameters.bias[c]);
-  });
+  // With little depth these steps take longer than the products, so each is left out where it can
+  // be.
+  if (q.input_scale.step) {
+    share.ForEach([&](int i, int j, int k, int r, int c) {
+      reals[i][j][k] = Real(sums[i][j][k], parameters.input_scale[r], parameters.kernel_scale[c],
+                            parameters.bias[c]);
+    });
+  } else {
+    share.ForEach([&](int i, int j, int k, int, int c) {
+      reals[i][j][k] = __fadd_rn(__fmul_rn(float(sums[i][j][k]), parameters.kernel_scale[c]),
+                                 parameters.bias[c]);
+    });
+  }
   ActivateFragments(q.epilogue.activation, reals);
-  if (!rescaler.IsIdle())
+  const auto map = [&](auto function) {
     share.ForEach(
-        [&](int i, int j, int k, int, int) { reals[i][j][k] = rescaler(reals[i][j][k]); });
+        [&](int i, int j, int k, int, int) { reals[i][j][k] = function(reals[i][j][k]); });
+  };
+  if (rescaler.scale != 1) {
+    bounded ? map([&](float real) { return rescaler.Quotient<false>(real); })
+            : map([&](float real) { return rescaler.Quotient<true>(real); });
+  }
+  if (rescaler.zero_point)
+    map([&](float real) { return __fadd_rn(real, float(rescaler.zero_point)); });
   WithOutputType(q.output_type, [&](auto type) {
     using T = typename decltype(type)::type;
-    share.Write(static_cast<T*>(q.output) + origin, q.outputs, rows, columns,
-                [&](int i, int j, int k) {
-                  float values[4 / sizeof(T)];
+    share.template Write<T>(output, rows, columns, [&](int i, int j, int k) {
+      float values[4 / sizeof(T)];
 #pragma unroll
-                  for (int n = 0; n < 4 / sizeof(T); ++n)
-                    values[n] = reals[i][j + n / 2][k + n % 2];
-                  return WordOf<T>(values);
-                });
+      for (int n = 0; n < 4 / sizeof(T); ++n) values[n] = reals[i][j + n / 2][k + n % 2];
+      return WordOf<T>(values);
+    });
   });
 }
 
 // A block walks through many tiles. Its copies run ahead of its products, into the next tile.
 template <bool kSigned, int kWidth>
-__global__ void __launch_bounds__(kWidth == 128 || kHasWarpGroups ? kThreads : kWarp,
+__global__ void __launch_bounds__(kWidth == 128 ? kThreads : ThreadsIfWarpGroups(kThreads),
                                   kWidth == 256 ? 1 : 2)
     MultiplyTile(const __grid_constant__ Quantized q, const __grid_constant__ Tiling tiling) {
   if constexpr (kWidth == 128 || kHasWarpGroups) {
@@ -246,13 +229,14 @@ __global__ void __launch_bounds__(kWidth == 128 || kHasWarpGroups ? kThreads : k
     const auto start_next = [&] {
       if (next_tile < tiling.tiles) {
         if (int row = next_tile; next_step == 0) {
-          weights.MoveTo(tiling.kernel, tiling.pitch, tiling.by_tiles_across.Split(row) * kWidth,
-                         tiling.count);
-          inputs.MoveTo(q.inputs, q.depth, row * kRows, q.rows);
+          weights.MoveTo(tiling.kernel.data, tiling.kernel.pitch,
+                         tiling.by_tiles_across.Split(row) * kWidth, tiling.columns);
+          inputs.MoveTo(tiling.inputs.data, tiling.inputs.pitch, row * kRows, tiling.rows);
         }
         const int left = q.depth - next_step * kDepth - threadIdx.x % kUnits * 16;
-        inputs.Start(q.depth, left, stages + next_stage * kStageUnits);
-        weights.Start(tiling.pitch, left, stages + next_stage * kStageUnits + kRows * kUnits);
+        inputs.Start(tiling.inputs.pitch, left, stages + next_stage * kStageUnits);
+        weights.Start(tiling.kernel.pitch, left,
+                      stages + next_stage * kStageUnits + kRows * kUnits);
         if (++next_step == tiling.steps) next_step = 0, next_tile += gridDim.x;
         if (++next_stage == kStages) next_stage = 0;
       }
@@ -266,12 +250,12 @@ __global__ void __launch_bounds__(kWidth == 128 || kHasWarpGroups ? kThreads : k
 
     for (int tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
       int row = tile;
-      const int column = tiling.first + tiling.by_tiles_across.Split(row) * kWidth,
-                thread = threadIdx.x;
+      const int column = tiling.by_tiles_across.Split(row) * kWidth, thread = threadIdx.x;
       row *= kRows;
-      const int rows = q.rows - row, columns = tiling.first + tiling.count - column;
-      const int own_column = column + min(thread % kWidth, columns - 1);
-      const float input_scale = q.input_scale[row + min(thread % kRows, rows - 1)];
+      const int rows = tiling.rows - row, columns = tiling.columns - column;
+      const int own_column = tiling.first_column + column + min(thread % kWidth, columns - 1);
+      const float input_scale =
+          q.input_scale[tiling.first_row + row + min(thread % kRows, rows - 1)];
       const float kernel_scale = q.kernel_scale[own_column],
                   bias = q.epilogue.bias ? q.epilogue.bias[own_column] : 0;
 
@@ -295,44 +279,39 @@ __global__ void __launch_bounds__(kWidth == 128 || kHasWarpGroups ? kThreads : k
         parameters.input_scale[thread] = input_scale,
         parameters.of_row[thread] = zero.OfRow(row_sum, q.depth);
       if (thread < kWidth) {
-        parameters.kernel_scale[PlaceOf(thread, run)] = kernel_scale,
-                                                parameters.bias[PlaceOf(thread, run)] = bias;
+        const int place = PlaceOfColumn(thread, run);
+        parameters.kernel_scale[place] =
+            q.input_scale.step ? kernel_scale : __fmul_rn(input_scale, kernel_scale);
+        parameters.bias[place] = bias;
         parameters.of_column[thread] = zero.OfColumn(column_sum);
       }
+      const Rescaler rescaler(q);
       share.template Await<0>();
-      const bool exact = __syncthreads_and(may_be_exact && input_scale == 1 && kernel_scale == 1);
+      const bool agreed = __syncthreads_and(
+          may_be_exact ? input_scale == 1 && kernel_scale == 1
+                       : rescaler.RulesOutOverflow(input_scale, kernel_scale, bias));
       if (zero.input | zero.kernel) {
         share.ForEach([&](int i, int j, int k, int r, int c) {
           share.sums[i][j][k] += parameters.of_row[r] + parameters.of_column[c];
         });
       }
-      Finish(q, parameters, exact, int64_t{row} * q.outputs + column, rows, columns, share);
+      const Lines output = {
+          tiling.output.data + row * tiling.output.pitch + int64_t{column} * BytesOf(q.output_type),
+          tiling.output.pitch};
+      Finish(q, parameters, rescaler, agreed && may_be_exact, agreed, output, rows, columns, share);
     }
   }
 }
 
-// The wide kernel is empty unless it was built for sm_90a, and its launch bounds tell.
-bool HasWideTiles() {
-  cudaFuncAttributes attributes;
-  CheckCuda(cudaFuncGetAttributes(&attributes, MultiplyTile<true, 256>));
-  return attributes.maxThreadsPerBlock == kThreads;
-}
-
 template <int kWidth>
-void LaunchTiles(const Gpu& gpu, const Quantized& q, const int8_t* kernel, int pitch, int first,
-                 int count) {
-  const int across = CeilDiv(count, kWidth);
+void LaunchTiles(const Gpu& gpu, const Quantized& q, const Block& block) {
+  const int across = CeilDiv(block.columns, kWidth);
   const int bytes =
       StagesOf(kWidth, RunsCodeFor(800)) * (kRows + kWidth) * kDepth + sizeof(Parameters<kWidth>);
   const auto multiply = q.signed_inputs ? MultiplyTile<true, kWidth> : MultiplyTile<false, kWidth>;
   // The outputs of 2^30 tiles fit in no GPU.
-  const Tiling tiling = {kernel,
-                         pitch,
-                         first,
-                         count,
-                         CeilDiv(q.rows, kRows) * across,
-                         std::max(CeilDiv(q.depth, kDepth), 1),
-                         Divisor(across)};
+  const Tiling tiling = {block, CeilDiv(block.rows, kRows) * across,
+                         std::max(CeilDiv(q.depth, kDepth), 1), Divisor(across)};
   LaunchEarly(gpu, multiply,
               {std::min(tiling.tiles, ResidentBlocks(multiply, kThreads, bytes)), kThreads, bytes},
               q, tiling);
@@ -340,12 +319,12 @@ void LaunchTiles(const Gpu& gpu, const Quantized& q, const int8_t* kernel, int p
 
 }  // namespace
 
-void MultiplyTiles(const Gpu& gpu, const Quantized& q, const int8_t* kernel, int pitch, int first,
-                   int count) {
+void MultiplyTiles(const Gpu& gpu, const Quantized& q, const Block& block) {
   // Wide tiles fetch less, and narrow ones overlap one block's epilogue with another's products.
-  const bool large = q.depth >= 1024 && int64_t{q.rows} * count >= 256 * kRows * 256 && count > 128;
-  (large && HasWideTiles() ? LaunchTiles<256> : LaunchTiles<128>)(gpu, q, kernel, pitch, first,
-                                                                  count);
+  const bool large = q.depth >= 1024 && int64_t{block.rows} * block.columns >= 256 * kRows * 256 &&
+                     block.columns > 128;
+  (large && RunsWithWarpGroups(MultiplyTile<true, 256>) ? LaunchTiles<256>
+                                                        : LaunchTiles<128>)(gpu, q, block);
 }
 
 }  // namespace diffops::cuda

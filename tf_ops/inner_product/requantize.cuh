@@ -50,13 +50,24 @@ struct Rescaler {
   __device__ __forceinline__ explicit Rescaler(const Quantized& q)
       : scale(*q.output_scale), reciprocal(1 / scale), zero_point(*q.output_zero_point) {}
 
-  __device__ __forceinline__ bool IsIdle() const { return scale == 1 && zero_point == 0; }
-
   // One step of Newton's method from a rounded reciprocal gives the rounded quotient (Markstein).
-  __device__ __forceinline__ float operator()(float real) const {
+  // The step turns an overflow into NaN, which only a caller that rules one out may ignore.
+  template <bool kMayOverflow>
+  __device__ __forceinline__ float Quotient(float real) const {
     const float rough = __fmul_rn(real, reciprocal),
                 exact = fmaf(fmaf(-rough, scale, real), reciprocal, rough);
-    return __fadd_rn(exact == exact ? exact : rough, float(zero_point));
+    return !kMayOverflow || exact == exact ? exact : rough;
+  }
+
+  // Whether no sum with these scales and this bias can overflow.
+  __device__ __forceinline__ bool RulesOutOverflow(float input_scale, float kernel_scale,
+                                                   float bias) const {
+    return fabsf(input_scale) < 1e6f && fabsf(kernel_scale) < 1e6f && fabsf(bias) < 1e20f &&
+           fabsf(reciprocal) < 1e10f && fabsf(scale) < 1e10f;
+  }
+
+  __device__ __forceinline__ float operator()(float real) const {
+    return __fadd_rn(Quotient<true>(real), float(zero_point));
   }
 };
 
@@ -90,23 +101,21 @@ __device__ __forceinline__ unsigned WordOf(const float* values) {
   return word;
 }
 
-// Writes the first `count` numbers of 16 bytes, at any address.
-inline __device__ __noinline__ void StoreSome(char* to, uint4 x, int bytes, int count) {
-  uint64_t low = x.x | uint64_t{x.y} << 32, high = x.z | uint64_t{x.w} << 32;
-#pragma unroll 1
-  for (; count > 0; --count, to += bytes) {
-    if (bytes == 1) *to = low;
-    if (bytes == 2) *reinterpret_cast<uint16_t*>(to) = low;
-    if (bytes == 4) *reinterpret_cast<uint32_t*>(to) = low;
-    low = low >> 8 * bytes | high << (64 - 8 * bytes), high >>= 8 * bytes;
-  }
-}
-
 // The two kernels, among which quantized.cu chooses.
 bool SuitsFewRows(const Quantized&);
 void MultiplyFewRows(const Gpu&, const Quantized&);
-// `kernel` holds outputs [first, first + count) as rows of `pitch` bytes.
-void MultiplyTiles(const Gpu&, const Quantized&, const int8_t* kernel, int pitch, int first,
-                   int count);
+
+// Rows of bytes, `pitch` apart.
+struct Lines {
+  uint8_t* data;
+  int64_t pitch;
+};
+// A block of the product, in lines that are whole units of 16 bytes. Those of `inputs` and `kernel`
+// run along the depth and end in zeros. Those of `output` may be overwritten to the end of a unit.
+struct Block {
+  int first_row, rows, first_column, columns;
+  Lines inputs, kernel, output;
+};
+void MultiplyTiles(const Gpu&, const Quantized&, const Block&);
 
 }  // namespace diffops::cuda
