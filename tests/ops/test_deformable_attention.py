@@ -65,7 +65,7 @@ def test_matches_the_model(run, rng, dtype, softmax):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])
-@pytest.mark.parametrize("channels", [1, 2, 7, 8, 16, 20, 24, 40, 64, 70, 136, 264])
+@pytest.mark.parametrize("channels", [1, 2, 7, 8, 9, 16, 20, 24, 33, 40, 63, 64, 70, 136, 264])
 @pytest.mark.parametrize(("queries", "points"), [(21, 3), (700, 12)])
 def test_any_channel_count(eager, rng, dtype, channels, queries, points):
     sizes = {"queries": queries, "heads": 2, "channels": channels, "points": [points, 1, 2]}
@@ -99,27 +99,39 @@ def test_any_options(eager, seed, levels, queries, heads, channels, softmax, sam
     "sizes",
     [
         {"levels": [(37, 70), (19, 35), (3, 5)], "queries": 3270, "channels": 8, "points": 4},
+        {"levels": [(20, 150), (10, 75), (3, 5)], "queries": 3765, "channels": 32, "points": 5},
+        {"levels": [(90, 110), (9, 7)], "queries": 200, "channels": 35, "points": 4},
         {"levels": [(90, 110), (0, 4), (9, 7)], "queries": 300, "channels": 16, "points": 4},
         {"levels": [(5, 6)], "queries": 50, "points": 300},
         {"levels": [(2, 3)] * 40, "points": 1, "channels": 32},
         {"levels": [(2, 3)], "batch": 70_000, "queries": 1, "heads": 1, "channels": 2},
         {"levels": [(2, 3)], "heads": 1100, "channels": 4},
     ],
-    ids=["encoder", "decoder", "many points", "many levels", "huge batch", "many heads"],
+    ids=[
+        "encoder",
+        "wide encoder",
+        "odd decoder",
+        "decoder",
+        "many points",
+        "many levels",
+        "huge batch",
+        "many heads",
+    ],
 )
 def test_large_sizes(eager, rng, sizes, dtype):
     assert_matches(eager, *problem(rng, dtype=dtype, **sizes), sizes["levels"], softmax=True)
 
 
 @pytest.mark.parametrize("queries", [900, 5000])
-def test_all_queries_on_one_point_are_summed_in_float32(eager, queries):
+@pytest.mark.parametrize("channels", [8, 32])
+def test_all_queries_on_one_point_are_summed_in_float32(eager, queries, channels):
     shape = 1, queries, 1, 1, 4
     inputs = (
-        np.ones((1, 1, 1, 8), np.float16),
+        np.ones((1, 1, 1, channels), np.float16),
         np.full((*shape, 2), 0.5, "f"),
         np.ones(shape, np.float16),
     )
-    actual = results(eager, inputs, np.ones((1, queries, 8), np.float16), [(1, 1)])
+    actual = results(eager, inputs, np.ones((1, queries, channels), np.float16), [(1, 1)])
     assert (actual[1] == 4 * queries).all()  # float16 itself would stop counting at 2048.
 
 

@@ -69,7 +69,6 @@ void SampleGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, Samplin
     return;
   }
   if (!HasPoints(s)) return FillBytes(gpu, out.value, s.batch * s.pixels * s.pixel_stride(), 0);
-  PointGrad(gpu, s, in, out);
   Arena arena(gpu.scratch);
   Wide<T>* peaks = nullptr;
   if (gpu.deterministic) {
@@ -78,7 +77,12 @@ void SampleGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, Samplin
     Launch(gpu, PeaksKernel<T>, {s.slices() * CeilDiv(s.queries, kPeakQueries), kPeakThreads}, s,
            Divisor(s.slices()), in, out.output, PeakSums<Wide<T>>{peaks});
   }
-  if (!ValueGradByPixels(gpu, s, in, out, peaks)) ValueGradByQueries(gpu, s, in, out, peaks, arena);
+  // With eight corners to a pixel, clearing and converting the pixels costs little.
+  const bool crowded = int64_t{s.queries} * s.points >= int64_t{2} * s.pixels;
+  const bool by_pixels =
+      !(crowded && FindsAllGrads<T>(s, peaks)) && ValueGradByPixels(gpu, s, in, out, peaks);
+  if (!by_pixels) ValueGradByQueries(gpu, s, in, out, peaks, arena);
+  if (by_pixels || !FindsAllGrads<T>(s, peaks)) PointGrad(gpu, s, in, out);
 }
 
 #define DIFFOPS_DEFINE(T)                                             \

@@ -7,9 +7,9 @@ namespace {
 
 // One lane's channels of an item's output. A corner outside has a share of zero, so it only needs
 // leaving out, by kCareful, if the value loaded for it is not finite.
-template <bool kCareful, int kLanes, class T, int kPack>
+template <bool kCareful, class Values, int kLanes, class T, int kPack>
 __device__ __forceinline__ void SumTaps(const Gatherer<T, kLanes>& group, const Points<T>& points,
-                                        const Query& query, const T* value,
+                                        const Query& query, const T* slice, int channel,
                                         Wide<T> (&sums)[kPack]) {
   using A = Wide<T>;
 #pragma unroll
@@ -20,8 +20,8 @@ __device__ __forceinline__ void SumTaps(const Gatherer<T, kLanes>& group, const 
                        group.Numbers(group.lane) = {tap.Share(0, weight), tap.Share(1, weight),
                                                     tap.Share(2, weight), tap.Share(3, weight)};
                        __syncwarp();
-                       group.template VisitTaps<kPack, kCareful ? 1 : kTapsAtOnce>(
-                           value, count, [&](int i, const auto& values) {
+                       group.template VisitTaps<Values, kCareful ? 1 : kTapsAtOnce>(
+                           slice, channel, count, [&](int i, const auto& values) {
                              const Four<A> share = group.Numbers(i);
 #pragma unroll
                              for (int k = 0; k < 4; ++k) {
@@ -34,24 +34,24 @@ __device__ __forceinline__ void SumTaps(const Gatherer<T, kLanes>& group, const 
                      });
 }
 
-template <class T, int kPack, int kLanes>
+template <class T, class Values, int kLanes>
 __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
     SampleKernel(const __grid_constant__ Sampling s, const __grid_constant__ GatherPlan plan,
                  SamplingInputs<T> in, T* output) {
+  constexpr int kPack = Values::kSize;
   const Gatherer<T, kLanes> group(s, plan);
   group.ForEachItem(in, [&](const T* slice, int64_t item, const Query& query, bool live) {
     const Points<T> points(s, in, item);
     int first_channel = 0;
     do {
-      const int channel = first_channel + group.lane * kPack;
-      const T* value = slice + min(channel, s.channels - kPack);
+      const int channel = first_channel + Values::First(group.lane);
       Wide<T> sums[kPack], total = 0;
-      SumTaps<false>(group, points, query, value, sums);
+      SumTaps<false, Values>(group, points, query, slice, channel, sums);
 #pragma unroll
       for (int c = 0; c < kPack; ++c) total += sums[c];
-      if (__any_sync(kAllLanes, total != total)) SumTaps<true>(group, points, query, value, sums);
-      if (live && channel < s.channels)
-        Pack<T, kPack>::Store(output + item * s.channels + channel, sums);
+      if (__any_sync(kAllLanes, total != total))
+        SumTaps<true, Values>(group, points, query, slice, channel, sums);
+      if (live) Values::Store(output + item * s.channels + channel, s.channels - channel, sums);
     } while (!kLanes && (first_channel += group.lanes() * kPack) < s.channels);
   });
 }
@@ -62,8 +62,9 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
 template <class T>
 void Sample(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, T* output) {
   if (s.pixels == 0) return FillBytes(gpu, output, s.batch * s.queries * s.pixel_stride(), 0);
-  cuda::WithGatherPlan<T>(s, [&](const cuda::GatherPlan& plan, auto pack, auto lanes) {
-    Launch(gpu, cuda::SampleKernel<T, pack.value, lanes.value>, plan.grid, s, plan, in, output);
+  cuda::WithGatherPlan<T>(s, [&](const cuda::GatherPlan& plan, auto values, auto lanes) {
+    Launch(gpu, cuda::SampleKernel<T, typename decltype(values)::type, lanes.value>, plan.grid, s,
+           plan, in, output);
   });
 }
 

@@ -5,6 +5,7 @@
 // of one head's queries, which keeps their pixels in L1.
 #pragma once
 
+#include "tf_ops/sampling/lane_channels.cuh"
 #include "tf_ops/sampling/points.cuh"
 
 namespace diffops::cuda {
@@ -43,16 +44,22 @@ struct GatherPlan {
   }
 };
 
-// Calls body(plan, pack, lanes), the last two as constants. `lanes` is 0 for all but the usual
-// sizes.
+// Calls body(plan, Type<LaneChannels>, lanes), the last as a constant. It is 0 for all but the
+// usual sizes.
 template <class T, class Body>
 void WithGatherPlan(const Sampling& s, Body body) {
+  // One channel a lane would take a second round, mostly empty.
+  if (s.channels % 2 && s.channels > kWarp && s.channels < 2 * kWarp) {
+    return body(GatherPlan(s, Type<T>(), 16), Type<LaneChannels<T, 4, 16>>(),
+                std::integral_constant<int, 16>());
+  }
   WithPackCount<T>(s.channels, [&](auto pack) {
     const GatherPlan plan(s, Type<T>(), s.channels / pack);
+    const Type<LaneChannels<T, pack.value>> channels;
     if constexpr (pack.value > 2) {
-      WithConstant<4, 8>(plan.lanes, [&](auto lanes) { body(plan, pack, lanes); });
+      WithConstant<4, 8>(plan.lanes, [&](auto lanes) { body(plan, channels, lanes); });
     } else {
-      body(plan, pack, std::integral_constant<int, 0>());
+      body(plan, channels, std::integral_constant<int, 0>());
     }
   });
 }
@@ -151,18 +158,23 @@ struct Gatherer {
     }
   }
 
-  // Calls body(tap, values) with the four corners of each of the group's taps.
-  template <int kPack, int kAtOnce = kTapsAtOnce, class Body>
-  __device__ __forceinline__ void VisitTaps(const T* value, int count, Body body) const {
+  // Calls body(tap, values) with the four corners of each of the group's taps, from `channel` on. A
+  // lane beyond the last channel repeats it.
+  template <class Values, int kAtOnce = kTapsAtOnce, class Body>
+  __device__ __forceinline__ void VisitTaps(const T* slice, int channel, int count,
+                                            Body body) const {
+    channel = min(channel, Values::Last(s.channels));
+    const T* value = slice + channel;
     const int stride_bytes = s.pixel_stride() * sizeof(T);
     const auto visit = [&](int first, auto taps) {
-      Pack<T, kPack> values[taps.value][4];
+      Values values[taps.value][4];
 #pragma unroll
       for (int i = 0; i < taps.value; ++i) {
         const Four<int> pixel = Pixels(first + i);
 #pragma unroll
         for (int k = 0; k < 4; ++k)
-          values[i][k] = Pack<T, kPack>::Load(RowOf(value, pixel.at[k], stride_bytes));
+          values[i][k] =
+              Values::Load(RowOf(value, pixel.at[k], stride_bytes), s.channels - channel);
       }
       __syncwarp();  // Keeps the compiler from waiting for one load before it issues the next.
 #pragma unroll

@@ -13,27 +13,11 @@ __device__ __forceinline__ Wide<T> Reread(Numbers numbers, int64_t index) {
                         : Pack<Wide<T>, 1>::Stream(static_cast<Wide<T>*>(numbers.data) + index)[0];
 }
 
-// Sums four numbers over a group of at least 4 lanes, and leaves sum k in the lanes that are k
-// modulo 4. Passing on the half that a lane will not keep saves most of the shuffles.
-template <class A>
-__device__ __forceinline__ A SumFourAcrossGroup(const A (&numbers)[4], int lanes) {
-  const auto trade = [](A low, A high, int bit) {
-    const bool keeps_high = threadIdx.x & bit;
-    return (keeps_high ? high : low) + __shfl_xor_sync(kAllLanes, keeps_high ? low : high, bit);
-  };
-  A sum = trade(trade(numbers[0], numbers[1], 1), trade(numbers[2], numbers[3], 1), 2);
-  if (lanes > 4) sum += __shfl_xor_sync(kAllLanes, sum, 4);
-  if (lanes > 8) {
-    sum += __shfl_xor_sync(kAllLanes, sum, 8);
-    if (lanes > 16) sum += __shfl_xor_sync(kAllLanes, sum, 16);
-  }
-  return sum;
-}
-
 // Dots the four corners with `grad` over a group, and has some lanes call keep(corner, dot).
-template <int kLanes, class T, int kPack, class Keep>
-__device__ __forceinline__ void DotCorners(const Pack<T, kPack> (&values)[4], Pack<T, kPack> grad,
-                                           int lanes, Keep keep) {
+template <class T, int kLanes, class Values, class Keep>
+__device__ __forceinline__ void DotCorners(const Values (&values)[4], Values grad, int lanes,
+                                           Keep keep) {
+  constexpr int kPack = Values::kSize;
   const int lane = threadIdx.x & (lanes - 1);
   // Four lanes of half precision are a row of a tensor core's left matrix, and a column of its
   // right one. The dots fall on the product's diagonal, summed in float32.
@@ -65,22 +49,19 @@ __device__ __forceinline__ void DotCorners(const Pack<T, kPack> (&values)[4], Pa
   }
 }
 
-template <class T, int kPack, int kLanes>
+template <class T, class Values, int kLanes>
 __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
     PointGradKernel(const __grid_constant__ Sampling s, const __grid_constant__ GatherPlan plan,
                     SamplingInputs<T> in, SamplingGradients<T> out) {
   using A = Wide<T>;
-  using Values = Pack<T, kPack>;
   const Gatherer<T, kLanes> group(s, plan);
   const int lanes = group.lanes();
   group.ForEachItem(in, [&](const T* slice, int64_t item, const Query& query, bool live) {
     const Points<T> points(s, in, item);
     const auto grad_at = [&](int channel) {
-      Values grad = {};
-      if (channel < s.channels) grad = Values::Stream(out.output + item * s.channels + channel);
-      return grad;
+      return Values::StreamIfAny(out.output + item * s.channels + channel, s.channels - channel);
     };
-    const Values first_grad = grad_at(group.lane * kPack);
+    const Values first_grad = grad_at(Values::First(group.lane));
     // The softmax's gradient needs all of the weights' first. A lane keeps its first few here, and
     // parks any more in the output.
     constexpr int kKept = 4;
@@ -95,19 +76,18 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
           A dots[4] = {};
           int first_channel = 0;
           do {
-            const int channel = first_channel + group.lane * kPack;
+            const int channel = first_channel + Values::First(group.lane);
             const Values grad = first_channel ? grad_at(channel) : first_grad;
             __syncwarp();
-            group.template VisitTaps<kPack>(
-                slice + min(channel, s.channels - kPack), count, [&](int i, const auto& values) {
-                  DotCorners<kLanes>(values, grad, lanes,
-                                     [&](int k, A dot) { group.Numbers(i).at[k] = dot; });
-                });
+            group.template VisitTaps<Values>(slice, channel, count, [&](int i, const auto& values) {
+              DotCorners<T, kLanes>(values, grad, lanes,
+                                    [&](int k, A dot) { group.Numbers(i).at[k] = dot; });
+            });
             __syncwarp();
             const Four<A> found = group.Numbers(group.lane);
 #pragma unroll
             for (int k = 0; k < 4; ++k) dots[k] += inside >> k & 1 ? found.at[k] : 0;
-          } while (!kLanes && (first_channel += lanes * kPack) < s.channels);
+          } while (!kLanes && (first_channel += lanes * Values::kSize) < s.channels);
 
           if (point >= s.points || !live) return;
           const TapGradient<A> found(dots, tap.x.fraction, tap.y.fraction, frames.x.scale,
@@ -143,8 +123,9 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
 
 template <class T>
 void PointGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, SamplingGradients<T> out) {
-  WithGatherPlan<T>(s, [&](const GatherPlan& plan, auto pack, auto lanes) {
-    Launch(gpu, PointGradKernel<T, pack.value, lanes.value>, plan.grid, s, plan, in, out);
+  WithGatherPlan<T>(s, [&](const GatherPlan& plan, auto values, auto lanes) {
+    Launch(gpu, PointGradKernel<T, typename decltype(values)::type, lanes.value>, plan.grid, s,
+           plan, in, out);
   });
 }
 

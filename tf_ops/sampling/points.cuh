@@ -61,6 +61,27 @@ __device__ __forceinline__ A AcrossGroup(A value, int lanes, Combine combine) {
   return value;
 }
 
+// Of two lanes that differ in `bit`, the first gets the sum of their `low`, and the second of
+// `high`.
+template <class A>
+__device__ __forceinline__ A TradeSums(A low, A high, int bit) {
+  const bool keeps_high = threadIdx.x & bit;
+  return (keeps_high ? high : low) + __shfl_xor_sync(kAllLanes, keeps_high ? low : high, bit);
+}
+
+// Sums four numbers over a group of at least 4 lanes, and leaves sum k in the lanes that are k
+// modulo 4. Passing on the half that a lane will not keep saves most of the shuffles.
+template <class A>
+__device__ __forceinline__ A SumFourAcrossGroup(const A (&numbers)[4], int lanes) {
+  A sum = TradeSums(TradeSums(numbers[0], numbers[1], 1), TradeSums(numbers[2], numbers[3], 1), 2);
+  if (lanes > 4) sum += __shfl_xor_sync(kAllLanes, sum, 4);
+  if (lanes > 8) {
+    sum += __shfl_xor_sync(kAllLanes, sum, 8);
+    if (lanes > 16) sum += __shfl_xor_sync(kAllLanes, sum, 16);
+  }
+  return sum;
+}
+
 // What turns an item's logits into weights.
 template <class A>
 struct alignas(2 * sizeof(A)) Softmax {
