@@ -85,6 +85,20 @@ def test_gradients_match_finite_differences(run, rng, wrap, channels):
     run.check_gradients(lambda *x: look_up(*x, filter="mipmap", wrap=wrap), image, uv, derivatives)
 
 
+@filters
+def test_a_million_points_on_a_few_texels(eager, rng, filter):
+    """The image's gradient is that of a few points, each with the sum of its copies' gradients."""
+    image, *few = lookups(rng, (8, 8), (5,))
+    copies = np.sort(rng.integers(0, 5, 1_000_000))
+    grad = rng.random((len(copies), 3))
+    summed = np.array([grad[copies == point].sum(0) for point in range(5)])
+    many = [x[copies][None] for x in few]
+    actual = eager.with_gradients(look_up, image, *many, grad=grad[None], filter=filter)[1]
+    few = [x[None] for x in few]
+    expected = eager.with_gradients(look_up, image, *few, grad=summed[None], filter=filter)[1]
+    assert_close(actual, expected, 1e-10)
+
+
 def test_the_origin_is_the_bottom_left(eager):
     image = np.arange(6.0).reshape(2, 3, 1)
     corners = np.array([[0, 0], [0.999, 0], [0, 0.999], [1, 1]])

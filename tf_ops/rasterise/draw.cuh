@@ -98,22 +98,79 @@ struct Lists {
         medium(arena.Take<Listed>(all_large ? 0 : sizes.batch * face_count)) {}
 };
 
+// Walks down a small box, and bounds the centres that a face can cover in each row.
+template <class T>
+class Spans {
+ public:
+  // Without Narrow, they are the whole rows.
+  __device__ __forceinline__ void Narrow(const TiledScene<T>& scene, const Corners<T>& c,
+                                         PixelBox box) {
+    const Edges<T> edges(c, scene.X(box.left), scene.Y(box.top));
+    const T step_x = 2 * scene.columns.inverse, step_y = 2 * scene.rows.inverse;
+    const T span = (box.right - box.left + 1) * step_x + (box.bottom - box.top + 1) * step_y;
+    T sizes[3], reaches[3];
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      sizes[i] = Abs(c.x[i]) + Abs(c.y[i]) + Abs(c.w[i]);
+      reaches[i] = MulAdd(Abs(c.w[i]), span, Abs(edges.qx[i]) + Abs(edges.qy[i]));
+    }
+    // This is more than rounding can part a stepped edge function from the exact test's.
+    const T size = Greatest(sizes), reach = Greatest(reaches);
+    const T slack = MulAdd(MulAdd(T(2e-6), size, T(16e-6) * reach), reach, T(1e-30));
+    const T determinant = Dot(edges.e, c.w);
+    // Even the face's orientation may be in doubt.
+    if (!(Abs(determinant) > 2 * slack * (Abs(c.w[0]) + Abs(c.w[1]) + Abs(c.w[2])))) return;
+    const T sign = copysign(T(1), determinant), least_slope = slack * (T(0.25) / kSmallArea);
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      const T slope = sign * step_x * edges.SlopeX(c, i),
+              inverse = Reciprocal(Abs(slope) > least_slope ? slope : least_slope);
+      crossing_[i] = -MulAdd(sign, edges.e[i], slack) * inverse;
+      step_[i] = sign * step_y * edges.SlopeY(c, i) * inverse;
+      ends_[i] = inverse < 0;
+    }
+  }
+
+  // Narrows the columns [first, last] of the next row, which count from the box's left.
+  __device__ __forceinline__ void Next(T& first, T& last) {
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      if (ends_[i]) last = Min(last, crossing_[i]);
+      if (!ends_[i]) first = Max(first, crossing_[i]);
+      crossing_[i] += step_[i];
+    }
+  }
+
+ private:
+  T crossing_[3] = {}, step_[3] = {};  // The column at which each edge crosses the row.
+  bool ends_[3] = {};
+};
+
+// One loop over all rows keeps a warp's lanes busy though their spans differ.
 template <class T, class Filter>
 __device__ __forceinline__ void DrawSmallFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
-                                              const Corners<T>& corners, Listed face,
+                                              const Corners<T>& corners, Listed face, int area,
                                               const Filter& filter, Key* keys) {
+  const PixelBox box = face.box;
+  Spans<T> spans;
+  if (area > 4) spans.Narrow(scene, corners, box);
   const DepthPlane<T> plane(corners);
   keys += face.image * scene.pixels();
-  for (int y = face.box.top; y <= face.box.bottom; ++y) {
-    const T Y = scene.Y(y);
+  T Y = 0;
 #pragma unroll 1
-    for (int x = face.box.left; x <= face.box.right; ++x) {
-      const T X = scene.X(x);
-      if (Fragment<T> found = {0, face.face};
-          CoversCentre(corners, plane, X, Y, found.depth) &&
-          filter.Passes(face.image, y * scene.width + x, found)) {
-        Offer(keys + (y * scene.width + x), found, mesh, X, Y);
-      }
+  for (int x = 1, right = 0, y = box.top - 1;; ++x) {
+    if (x > right) {
+      if (++y > box.bottom) return;
+      T first = 0, last = box.right - box.left;
+      spans.Next(first, last);
+      x = box.left + int(ceil(Min(first, T(kSmallArea)))), right = box.left + int(floor(last));
+      Y = scene.Y(y);
+    }
+    const T X = scene.X(x);
+    if (Fragment<T> found = {0, face.face}; x <= right &&
+                                            CoversCentre(corners, plane, X, Y, found.depth) &&
+                                            filter.Passes(face.image, y * scene.width + x, found)) {
+      Offer(keys + unsigned(y * scene.width + x), found, mesh, X, Y);
     }
   }
 }
@@ -122,6 +179,8 @@ template <class T, class Filter>
 __global__ void __launch_bounds__(kFaceThreads)
     SortFacesKernel(TiledScene<T> scene, Divisor blocks_per_image, Lists lists, Filter filter,
                     Key* keys) {
+  AwaitPreviousKernel();
+  LetNextKernelStart();
   int image = blockIdx.x, index[3];
   const int face = blocks_per_image.Split(image) * kFaceThreads + threadIdx.x;
   const Mesh<T> mesh = scene.MeshOf(image);
@@ -138,7 +197,7 @@ __global__ void __launch_bounds__(kFaceThreads)
   } else if (area > kSmallArea) {
     lists.medium[atomicAdd(lists.counts + scene.batch, 1)] = listed;
   } else {
-    DrawSmallFace(scene, mesh, corners, listed, filter, keys);
+    DrawSmallFace(scene, mesh, corners, listed, area, filter, keys);
   }
 }
 
@@ -183,6 +242,8 @@ __device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const
 template <class T, class Filter>
 __global__ void __launch_bounds__(kFaceThreads)
     DrawMediumFacesKernel(TiledScene<T> scene, Lists lists, Filter filter, Key* keys) {
+  AwaitPreviousKernel();
+  LetNextKernelStart();
   const int64_t count = lists.counts[scene.batch];
   for (int64_t i = ThreadIndex() / kWarp; i < count; i += gridDim.x * (kFaceThreads / kWarp)) {
     const Listed listed = lists.medium[i];

@@ -6,7 +6,19 @@ namespace diffops {
 namespace cuda {
 namespace {
 
-constexpr int kFragments = -1;
+constexpr int kFragments = -1, kClearThreads = 256, kClearedKeys = 8;
+
+// Unlike two memsets, it lets the next kernel's launch overlap it.
+__global__ void __launch_bounds__(kClearThreads)
+    ClearKernel(unsigned long long* counts, int64_t count, Key* keys, int64_t key_count) {
+  LetNextKernelStart();
+  if (ThreadIndex() < count) counts[ThreadIndex()] = 0;
+  const int64_t first = int64_t{blockIdx.x} * kClearThreads * kClearedKeys + threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < kClearedKeys * kClearThreads; i += kClearThreads) {
+    if (first + i < key_count) keys[first + i] = ~Key{0};
+  }
+}
 
 // kChannels is 0 if it is not known at compile time, or kFragments to write those.
 template <class T, int kChannels, class Filter>
@@ -20,6 +32,7 @@ __global__ void __launch_bounds__(kWarp* kShadeWarps, sizeof(T) == 4 ? 8 : 1)
   const int width = min(kWarp, scene.width - left), height = scene.height - top;
   const int64_t in_image = top * scene.width + left, in_batch = image * scene.pixels() + in_image;
   const Mesh<T> mesh = scene.MeshOf(image);
+  AwaitPreviousKernel();
   const int large_count = lists.counts[image];
   FaceId* __restrict__ face_ids = out.face_ids + in_batch + lane;
 
@@ -75,19 +88,22 @@ void Draw(const Gpu& gpu, const Scene<T>& whole, Filter filter, const Drawing<T>
   Arena arena(gpu.scratch);
   const Lists lists(scene, scene.face_count, arena);
   Key* keys = reinterpret_cast<Key*>(out.face_ids);
-  FillBytes(gpu, lists.counts, scene.batch + 1, 0);
-  if (!lists.all_large) FillBytes(gpu, keys, scene.batch * scene.pixels(), 0xff);
+  const int64_t key_count = lists.all_large ? 0 : scene.batch * scene.pixels();
+  Launch(gpu, ClearKernel,
+         {CeilDiv(std::max(CeilDiv(key_count, kClearedKeys), scene.batch + 1), kClearThreads),
+          kClearThreads},
+         lists.counts, scene.batch + 1, keys, key_count);
 
   const int blocks_per_image = CeilDiv(scene.face_count, kFaceThreads);
-  Launch(gpu, SortFacesKernel<T, Filter>, {scene.batch * blocks_per_image, kFaceThreads}, scene,
-         Divisor(blocks_per_image), lists, filter, keys);
+  LaunchEarly(gpu, SortFacesKernel<T, Filter>, {scene.batch * blocks_per_image, kFaceThreads},
+              scene, Divisor(blocks_per_image), lists, filter, keys);
   if (!lists.all_large) {
     const int64_t blocks = CeilDiv(scene.batch * scene.face_count, kFaceThreads / kWarp);
-    Launch(gpu, DrawMediumFacesKernel<T, Filter>, {std::min<int64_t>(blocks, 4096), kFaceThreads},
-           scene, lists, filter, keys);
+    LaunchEarly(gpu, DrawMediumFacesKernel<T, Filter>,
+                {std::min<int64_t>(blocks, 4096), kFaceThreads}, scene, lists, filter, keys);
   }
-  Launch(gpu, ShadeKernel<T, kChannels, Filter>, {scene.tiles, kWarp * kShadeWarps}, scene,
-         Divisor(scene.channels), lists, filter, out);
+  LaunchEarly(gpu, ShadeKernel<T, kChannels, Filter>, {scene.tiles, kWarp * kShadeWarps}, scene,
+              Divisor(scene.channels), lists, filter, out);
 }
 
 }  // namespace

@@ -22,14 +22,17 @@ constexpr int kThreads = 256;
 
 // How a launch shares out the points. A point's lanes take turns at its channels.
 struct Split {
-  int lanes_log;
+  int lanes_log, turns;  // A thread takes a point in each turn.
   int64_t blocks;
   Divisor blocks_per_image;
 
   template <class T>
-  explicit Split(const Lookups<T>& lookups, int channels_of_a_lane = 4)
+  explicit Split(const Lookups<T>& lookups, int channels_of_a_lane = 4, int most_turns = 1)
       : lanes_log(std::min(CeilLog2(CeilDiv(lookups.channels, channels_of_a_lane)), 5)) {
-    const int64_t per_image = CeilDiv(lookups.points << lanes_log, kThreads);
+    const int64_t threads = lookups.points << lanes_log;
+    turns = std::clamp<int64_t>(std::min(lookups.batch * threads / (1 << 19), threads / kThreads),
+                                1, most_turns);
+    const int64_t per_image = CeilDiv(threads, kThreads * turns);
     blocks = lookups.batch * per_image, blocks_per_image = Divisor(per_image);
   }
 };
@@ -40,8 +43,11 @@ struct Thread {
   bool exists;
   int64_t in_image, in_batch;
 
-  __device__ __forceinline__ Thread(const Lookups<T>& lookups, Split split) : image(blockIdx.x) {
-    const int64_t index = int64_t{split.blocks_per_image.Split(image)} * kThreads + threadIdx.x;
+  __device__ __forceinline__ Thread(const Lookups<T>& lookups, Split split, int turn = 0)
+      : image(blockIdx.x) {
+    const int64_t index =
+        (int64_t{split.blocks_per_image.Split(image)} * split.turns + turn) * kThreads +
+        threadIdx.x;
     channel_step = 1 << split.lanes_log, first_channel = threadIdx.x & (channel_step - 1);
     exists = index >> split.lanes_log < lookups.points;
     in_image = exists ? index >> split.lanes_log : 0, in_batch = image * lookups.points + in_image;
@@ -119,30 +125,64 @@ __global__ void __launch_bounds__(kThreads)
 
 enum Parts { kBase = 1, kUpper = 2 };
 
-// A lane takes one channel of one point, so that a warp's atomics fall on few sectors.
+// A thread's terms for four texels, which it holds for as long as its points stay on them.
+// Otherwise the atomics of a magnified texture would queue for a few addresses.
+template <class T>
+struct Held {
+  int level = -1;
+  std::decay_t<decltype(Taps<T>::at[0][0])> at[4] = {};
+  T terms[4] = {};
+
+  template <class SumsOf>
+  __device__ __forceinline__ void Flush(SumsOf sums_of) {
+    if (level < 0) return;
+    const auto sums = sums_of(level);
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      if (terms[n] != 0) sums.Add(at[n], terms[n]);
+      terms[n] = 0;
+    }
+  }
+
+  template <class SumsOf>
+  __device__ __forceinline__ void Add(int new_level, const Taps<T>& taps, T grad, SumsOf sums_of) {
+    if (new_level != level || taps.at[0][0] != at[0] || taps.at[1][1] != at[3]) Flush(sums_of);
+    level = new_level;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      const T weight = taps.Weight(n / 2, n % 2);
+      at[n] = taps.at[n / 2][n % 2];
+      if (grad != 0 && weight != 0) terms[n] += grad * weight;
+    }
+  }
+};
+
+// A lane takes one channel of one point at a time, so that a warp's atomics fall on few sectors.
 template <class T, class Sums>
 __global__ void __launch_bounds__(kThreads)
     ImageGradKernel(const __grid_constant__ Lookups<T> lookups, Split split,
                     const T* __restrict__ grad, Sums base, Sums upper, int parts) {
-  const Thread<T> thread(lookups, split);
-  if (!thread.exists || thread.first_channel >= lookups.channels) return;
-  grad += thread.in_batch * lookups.channels;
-  // Pixels that show no face have no gradient, and would all add to one texel.
-  if (lookups.channels <= thread.channel_step && grad[thread.first_channel] == 0) return;
-  const Point<T> point = thread.Load(lookups);
-  for (int coarser = 0; point.valid && coarser <= (point.blend > 0); ++coarser) {
-    const int level = int(point.level) + coarser;
-    if (!(parts & (level ? kUpper : kBase))) continue;
-    const Taps<T> taps(point.QuadOf(lookups, coarser), lookups.channels);
-    const Sums sums = (level ? upper : base).From(lookups.Start(thread.image, level));
-    for (int c = thread.first_channel; c < lookups.channels; c += thread.channel_step) {
-      const T g = grad[c] * (coarser ? point.blend : 1 - point.blend);
+  const Thread<T> first(lookups, split);
+  for (int c = first.first_channel; c < lookups.channels; c += first.channel_step) {
+    const auto sums_of = [&](int level) {
+      return (level ? upper : base).From(lookups.Start(first.image, level) + c);
+    };
+    Held<T> held[2];
+#pragma unroll 1
+    for (int turn = 0; turn < split.turns; ++turn) {
+      const Thread<T> thread(lookups, split, turn);
+      const T g = thread.exists ? grad[thread.in_batch * lookups.channels + c] : 0;
+      const Point<T> point = thread.Load(lookups);
+      if (g == 0 || !point.valid) continue;
 #pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        const T weight = taps.Weight(n / 2, n % 2);
-        if (g != 0 && weight != 0) sums.Add(taps.at[n / 2][n % 2] + c, g * weight);
+      for (int coarser = 0; coarser < 2; ++coarser) {
+        const int level = int(point.level) + coarser;
+        if (coarser > (point.blend > 0) || !(parts & (level ? kUpper : kBase))) continue;
+        held[coarser].Add(level, Taps<T>(point.QuadOf(lookups, coarser), lookups.channels),
+                          g * (coarser ? point.blend : 1 - point.blend), sums_of);
       }
     }
+    held[0].Flush(sums_of), held[1].Flush(sums_of);
   }
 }
 
@@ -227,7 +267,7 @@ void TextureImageGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* grad, 
   using namespace cuda;
   Arena arena(gpu.scratch);
   const ImageGradScratch<T> scratch(gpu, lookups, arena);
-  const Split split(lookups, 1);
+  const Split split(lookups, 1, 32);
   const auto add = [&](auto base, auto upper, int parts) {
     Launch(gpu, ImageGradKernel<T, decltype(base)>, {split.blocks, kThreads}, lookups, split, grad,
            base, upper, parts);
