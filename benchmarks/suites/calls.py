@@ -12,7 +12,8 @@ from benchmarks.results import Row
 
 METHOD = (
     "Small: eager calls, in turns with an 8 x 8 tf.matmul. Large: calls queued for 0.1 s before "
-    "waiting for the device, the median of 3 rounds. Import: the median of 3 new interpreters."
+    "waiting for the device, the median of 3 rounds, beside 20 rounds of kernels. "
+    "Import: the median of 3 new interpreters."
 )
 OPS = [name for name in growth.BASES if name != "stages"]  # That one is several calls.
 _IMPORT = """
@@ -36,7 +37,8 @@ def _large_case(name: str, on_gpu: bool) -> Case:
 
 
 def _large_kernels(name: str, settings: Settings) -> Row:
-    times, results = _large_case(name, settings.on_gpu).time_kernels(settings.timer(repeats=30))
+    # A GPU's clock falls under a long load, so this runs about as long as the wall times do.
+    times, results = _large_case(name, settings.on_gpu).time_kernels(settings.timer(repeats=200))
     require_finite(results)
     return {"ms": {"diffops": times}}
 

@@ -65,6 +65,16 @@ def test_values_that_change_are_checked_again(device, kind):
         diffops.quantized_inner_product([[1]], [[1]], input_scale=1, kernel_scale=scales)
 
 
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_level_shapes_that_change_are_read_again(device, kind):
+    value = tf.reshape(tf.range(6.0), [1, 6, 1, 1])
+    point = tf.constant([[[[[[0.999, 0.001]]]]]]), tf.ones([1, 1, 1, 1, 1])
+    levels = kind([[2, 3]])
+    assert diffops.deformable_attention(value, levels, *point, sampling="discrete") == 2
+    levels[0] = [3, 2]
+    assert diffops.deformable_attention(value, levels, *point, sampling="discrete") == 1
+
+
 def test_a_tensor_that_passed_one_check_can_fail_another(device):
     def multiply(dtype):
         return diffops.quantized_inner_product(

@@ -5,6 +5,7 @@ than a small op does. So the common cases go around it.
 """
 
 import contextlib
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -133,6 +134,25 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
     if tensor.dtype not in (tf.int64, tf.int32):
         raise _refuse_type(name, (tf.int32, tf.int64), tensor.dtype)
     return tensor
+
+
+def to_kept_indices(name: str, value: TensorLike) -> tf.Tensor:
+    """As `to_indices`, for a few numbers that recur from call to call.
+
+    Equal numbers give the same tensor, which TensorFlow then copies to a GPU only once.
+    """
+    if isinstance(value, (list, tuple, np.ndarray)) and context().executing_eagerly():
+        with contextlib.suppress(TypeError, ValueError):
+            array = np.asarray(value)
+            if array.dtype.kind == "i" and array.size <= 1024:
+                place = context(), context().device_name
+                return _kept_indices(array.astype(np.int64).tobytes(), array.shape, place)
+    return to_indices(name, value)
+
+
+@functools.lru_cache(256)
+def _kept_indices(contents: bytes, shape: tuple[int, ...], place: tuple[Any, str]) -> tf.Tensor:
+    return to_tensor(np.frombuffer(contents, np.int64).reshape(shape).copy())
 
 
 def _list_to_indices(value: TensorLike) -> tf.Tensor:

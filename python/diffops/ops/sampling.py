@@ -17,7 +17,7 @@ from diffops.ops._arguments import (
     require_choice,
     to_coordinates,
     to_floats,
-    to_indices,
+    to_kept_indices,
     to_pair,
 )
 from diffops.ops._gradients import attributes_of
@@ -74,7 +74,7 @@ def deformable_attention(
             f"`points_per_level` must list a count for each level, got {points_per_level!r}."
         )
     [value] = to_floats({"value": value}, FLOATS, read=False)
-    shapes = to_indices("level_shapes", level_shapes)
+    shapes = to_kept_indices("level_shapes", level_shapes)
     pixels = value.shape[1] if value.shape.rank == 4 else None
     if pixels is not None:
         inspect_visible(level_shapes, shapes, _check_level_shapes, pixels)
