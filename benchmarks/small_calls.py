@@ -13,8 +13,10 @@ def _ones(*shape: int, dtype: tf.DType = tf.float32) -> tf.Tensor:
     return tf.identity(tf.ones(shape, dtype))
 
 
-def matmul() -> Callable[[], Any]:
-    return partial(tf.matmul, _ones(8, 8), _ones(8, 8))
+def matmul(jit_compile: bool | None = None) -> Callable[[], Any]:
+    """It runs eagerly if `jit_compile` is None."""
+    compiled = tf.function(lambda a, b: a @ b, jit_compile=jit_compile, autograph=False)
+    return partial(tf.matmul if jit_compile is None else compiled, _ones(8, 8), _ones(8, 8))
 
 
 def calls() -> dict[str, Callable[[], Any]]:

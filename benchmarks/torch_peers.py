@@ -31,16 +31,16 @@ def _milliseconds(step: Step, rounds: int = 3, calls: int = 10) -> float:
 
 
 def _convolution(sizes: Sequence[Any], normal: Callable[..., Any], layout: Any) -> list[Step]:
-    """Causal padding is added beforehand, at no cost to the peer."""
+    """The peer is spared the bias, which PyTorch adds in a pass of its own, and causal padding."""
     batch, width, ins, outs, taps, dilation, padding = sizes
     reach = (taps - 1) * dilation
     inputs, kernel = (
         normal(shape).contiguous(memory_format=layout).requires_grad_()
         for shape in [(batch, ins, 1, width + reach * (padding == "causal")), (outs, ins, 1, taps)]
     )
-    tensors = inputs, kernel, normal(outs).requires_grad_()
+    tensors = inputs, kernel
     each_side = reach // 2 if padding == "same" else 0
-    forward = partial(torch.nn.functional.conv2d, *tensors, 1, (0, each_side), (1, dilation))
+    forward = partial(torch.nn.functional.conv2d, *tensors, None, 1, (0, each_side), (1, dilation))
     grad = torch.randn_like(forward())
     return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
 

@@ -19,6 +19,16 @@ def _small(results: Results) -> str:
     return table(["Small eager call", *header], rows)
 
 
+def _floor(results: Results) -> str:
+    plain, xla = (results.times("floor", "floor", of) for of in ("tf.function", "XLA"))
+    if not plain:
+        return ""
+    return (
+        f"An 8 x 8 `tf.matmul` takes {passes(plain)} ms through `tf.function` on this machine, and "
+        f"{passes(xla)} with XLA. That cost hides the kernels of a shorter call."
+    )
+
+
 def _large(results: Results) -> str:
     on_gpu, rows = results.device == "gpu", []
     for op in OPS:
@@ -50,4 +60,4 @@ def _import(results: Results) -> str:
 
 
 def tables(results: Results) -> str:
-    return paragraphs(_small(results), _large(results), _import(results))
+    return paragraphs(_small(results), _floor(results), _large(results), _import(results))

@@ -31,6 +31,13 @@ def _small(name: str, settings: Settings) -> Row:
     return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, round_seconds=0.04)}
 
 
+def _floor(settings: Settings) -> Row:
+    from benchmarks import small_calls, wall_time
+
+    contenders = {"tf.function": [small_calls.matmul(False)], "XLA": [small_calls.matmul(True)]}
+    return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, round_seconds=0.04)}
+
+
 def _large_case(name: str, on_gpu: bool) -> Case:
     """On the GPU the forward pass must outlast the host's share of a call."""
     return growth.grown(name, on_gpu, {"antialias": 2, "int8": 16}.get(name, 10) if on_gpu else 2)
@@ -61,6 +68,7 @@ def _import() -> Row:
 
 def jobs(settings: Settings) -> list[Job]:
     found = [Job("small", f"small/{name}", partial(_small, name, settings)) for name in OPS]
+    found.append(Job("floor", "floor", partial(_floor, settings)))
     for name in OPS:
         row = f"large/{name}"
         if settings.on_gpu:

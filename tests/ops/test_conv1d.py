@@ -141,7 +141,7 @@ BOXED = {
     "wide": ((9, 700, 264, 200, 5), {"padding": "same"}),
     "strided": ((20, 1000, 128, 96, 7), {"padding": "same", "strides": 3}),
     "long_strides": ((200, 400, 64, 128, 12), {"strides": 10}),
-    "groups": ((6, 900, 384, 408, 5), {"groups": 3, "activation": "tanh"}),
+    "groups": ((6, 900, 384, 408, 5), {"groups": 3, "activation": "silu"}),
 }
 
 

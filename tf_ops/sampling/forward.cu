@@ -9,7 +9,7 @@ namespace {
 // leaving out, by kCareful, if the value loaded for it is not finite.
 template <bool kCareful, class Values, int kLanes, class T, int kPack>
 __device__ __forceinline__ void SumTaps(const Gatherer<T, kLanes>& group, const Points<T>& points,
-                                        const Query& query, const T* slice, int channel,
+                                        const Query& query, LaneValue<T> value,
                                         Wide<T> (&sums)[kPack]) {
   using A = Wide<T>;
 #pragma unroll
@@ -21,7 +21,7 @@ __device__ __forceinline__ void SumTaps(const Gatherer<T, kLanes>& group, const 
                                                     tap.Share(2, weight), tap.Share(3, weight)};
                        __syncwarp();
                        group.template VisitTaps<Values, kCareful ? 1 : kTapsAtOnce>(
-                           slice, channel, count, [&](int i, const auto& values) {
+                           value, count, [&](int i, const auto& values) {
                              const Four<A> share = group.Numbers(i);
 #pragma unroll
                              for (int k = 0; k < 4; ++k) {
@@ -45,12 +45,13 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
     int first_channel = 0;
     do {
       const int channel = first_channel + Values::First(group.lane);
+      const auto value = LaneValue<T>::template At<Values>(s, slice, channel);
       Wide<T> sums[kPack], total = 0;
-      SumTaps<false, Values>(group, points, query, slice, channel, sums);
+      SumTaps<false, Values>(group, points, query, value, sums);
 #pragma unroll
       for (int c = 0; c < kPack; ++c) total += sums[c];
       if (__any_sync(kAllLanes, total != total))
-        SumTaps<true, Values>(group, points, query, slice, channel, sums);
+        SumTaps<true, Values>(group, points, query, value, sums);
       if (live) Values::Store(output + item * s.channels + channel, s.channels - channel, sums);
     } while (!kLanes && (first_channel += group.lanes() * kPack) < s.channels);
   });

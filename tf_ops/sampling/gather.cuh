@@ -64,6 +64,19 @@ void WithGatherPlan(const Sampling& s, Body body) {
   });
 }
 
+// A slice's value from a lane's channel on. A lane beyond the last channel repeats it.
+template <class T>
+struct LaneValue {
+  const T* first;
+  int left;
+
+  template <class Values>
+  __device__ __forceinline__ static LaneValue At(const Sampling& s, const T* slice, int channel) {
+    channel = min(channel, Values::Last(s.channels));
+    return {slice + channel, s.channels - channel};
+  }
+};
+
 // A thread's view of its block's work. kLanes is 0 if it is not known at compile time.
 template <class T, int kLanes>
 struct Gatherer {
@@ -158,13 +171,9 @@ struct Gatherer {
     }
   }
 
-  // Calls body(tap, values) with the four corners of each of the group's taps, from `channel` on. A
-  // lane beyond the last channel repeats it.
+  // Calls body(tap, values) with the four corners of each of the group's taps.
   template <class Values, int kAtOnce = kTapsAtOnce, class Body>
-  __device__ __forceinline__ void VisitTaps(const T* slice, int channel, int count,
-                                            Body body) const {
-    channel = min(channel, Values::Last(s.channels));
-    const T* value = slice + channel;
+  __device__ __forceinline__ void VisitTaps(LaneValue<T> value, int count, Body body) const {
     const int stride_bytes = s.pixel_stride() * sizeof(T);
     const auto visit = [&](int first, auto taps) {
       Values values[taps.value][4];
@@ -173,8 +182,7 @@ struct Gatherer {
         const Four<int> pixel = Pixels(first + i);
 #pragma unroll
         for (int k = 0; k < 4; ++k)
-          values[i][k] =
-              Values::Load(RowOf(value, pixel.at[k], stride_bytes), s.channels - channel);
+          values[i][k] = Values::Load(RowOf(value.first, pixel.at[k], stride_bytes), value.left);
       }
       __syncwarp();  // Keeps the compiler from waiting for one load before it issues the next.
 #pragma unroll

@@ -79,10 +79,12 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
             const int channel = first_channel + Values::First(group.lane);
             const Values grad = first_channel ? grad_at(channel) : first_grad;
             __syncwarp();
-            group.template VisitTaps<Values>(slice, channel, count, [&](int i, const auto& values) {
-              DotCorners<T, kLanes>(values, grad, lanes,
-                                    [&](int k, A dot) { group.Numbers(i).at[k] = dot; });
-            });
+            group.template VisitTaps<Values>(
+                LaneValue<T>::template At<Values>(s, slice, channel), count,
+                [&](int i, const auto& values) {
+                  DotCorners<T, kLanes>(values, grad, lanes,
+                                        [&](int k, A dot) { group.Numbers(i).at[k] = dot; });
+                });
             __syncwarp();
             const Four<A> found = group.Numbers(group.lane);
 #pragma unroll
