@@ -96,8 +96,11 @@ void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, 
       ActivateRows(sums, 0, line, Activation::kLinear, 1, p.sums(), sums, 0);
     }
   } else {
+    // Few rows wait for the right operand, which comes soonest in long runs.
+    const bool streams = p.rows <= kLeftRows && !p.right_transposed;
+    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64} : Blocking{};
     MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
-                  parts);
+                  parts, blocking);
   }
   AddParts(sums, parts, p.sums());
   Convert(sums, p.sums(), operands.sums);

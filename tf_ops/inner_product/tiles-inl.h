@@ -20,6 +20,11 @@ namespace diffops::HWY_NAMESPACE {
 
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
 
+// The largest tile, and how much of its depth is packed at a time: at most kTileDepth.
+struct Blocking {
+  int64_t rows = 1152, columns = 256, depth = kTileDepth;
+};
+
 // `part` numbers the ranges into which the depth is divided.
 struct ProductTile {
   int64_t row, rows, column, columns, part, begin, end;
@@ -43,16 +48,16 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
 }
 
 template <class Problem, class A = typename Problem::Number>
-void MultiplyTile(Problem problem, const ProductTile& tile) {
+void MultiplyTile(Problem problem, const ProductTile& tile, int64_t step) {
   const int64_t width = RoundUp(tile.columns, kPanel<A>), pitch = width + 16;
   // With one round of the depth, the sums leave as soon as they are made.
-  const bool one_round = tile.end - tile.begin <= kTileDepth;
+  const bool one_round = tile.end - tile.begin <= step;
   const Buffer<A> left(kLeftRows * kLeftPitch),
-      right(std::min<int64_t>(kTileDepth, tile.end - tile.begin) * width);
+      right(std::min(step, tile.end - tile.begin) * width);
   const Buffer<A> sums((one_round ? kLeftRows : RoundUp(tile.rows, kBlockRows)) * pitch);
   int64_t k = tile.begin;
   do {
-    const int64_t depth = std::min<int64_t>(kTileDepth, tile.end - k);
+    const int64_t depth = std::min(step, tile.end - k);
     if (tile.columns < width)
       std::fill_n(right.data() + (width - kPanel<A>)*depth, kPanel<A> * depth, A(0));
     problem.PackRight(tile, k, depth, right.data());
@@ -74,12 +79,12 @@ void MultiplyTile(Problem problem, const ProductTile& tile) {
   } while (k < tile.end);
 }
 
-// The size of the tiles does not change the result.
+// The rows and columns of the tiles do not change the result.
 template <class Problem>
 void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t columns,
-                   int64_t depth, int64_t parts = 1) {
+                   int64_t depth, int64_t parts = 1, Blocking blocking = {}) {
   constexpr int64_t kLeastWork = 1 << 20;
-  int64_t down = CeilDiv(rows, 1152), across = CeilDiv(columns, 256);
+  int64_t down = CeilDiv(rows, blocking.rows), across = CeilDiv(columns, blocking.columns);
   const int64_t share = CeilDiv(depth, parts);
   const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
   const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
@@ -98,7 +103,8 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
                         part = i / across / down;
           MultiplyTile(problem,
                        {row, std::min(tall, rows - row), column, std::min(wide, columns - column),
-                        part, std::min(part * share, depth), std::min((part + 1) * share, depth)});
+                        part, std::min(part * share, depth), std::min((part + 1) * share, depth)},
+                       blocking.depth);
         }
       });
 }
