@@ -4,6 +4,8 @@ import os
 import sys
 from functools import partial
 
+import numpy as np
+
 from benchmarks import growth, machine
 from benchmarks.case import MIB, require_finite
 from benchmarks.jobs import Job, Settings
@@ -34,8 +36,9 @@ def _pinned(cores: list[int], **environment: str) -> Worker:
 
 
 def _cores(name: str, workers: dict[int, Worker]) -> Row:
-    answers = {str(count): worker.ask(f"time {name} 1") for count, worker in workers.items()}
-    return {"ms": {count: answer["1"] for count, answer in answers.items()}}
+    """The counts of cores take turns, so that a busy spell falls on all alike."""
+    rounds = [[worker.ask(f"time {name} 1")["1"] for worker in workers.values()] for _ in range(3)]
+    return {"ms": dict(zip(map(str, workers), np.median(rounds, 0).tolist(), strict=True))}
 
 
 def _sizes(name: str, timer: Worker, meter: Worker) -> Row:

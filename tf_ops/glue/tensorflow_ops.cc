@@ -9,6 +9,7 @@
 #include "tensorflow/core/util/determinism.h"
 #include "tf_ops/all_ops.h"
 #include "tf_ops/glue/convert.h"
+#include "tf_ops/glue/huge_pages.h"
 #include "xla/stream_executor/stream.h"
 
 namespace diffops::glue {
@@ -99,12 +100,14 @@ class Kernel : public tf::OpKernel {
       TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes.sizes, &shape));
       TF_RETURN_IF_ERROR(context->allocate_output(call.outputs.size(), shape, &output));
       call.outputs.push_back(View(*output));
+      if (!on_gpu_) AskForHugePages(output->data(), output->TotalBytes());
     }
     tf::Tensor scratch;
     if (const int64_t bytes = op_.ScratchBytes(call)) {
       TF_RETURN_IF_ERROR(RequireRoom(context, {{bytes}}, 1));
       TF_RETURN_IF_ERROR(context->allocate_temp(tf::DT_UINT8, {bytes}, &scratch));
       call.SetScratch(scratch.data());
+      if (!on_gpu_) AskForHugePages(scratch.data(), bytes);
     }
     op_.Run(call);
     return absl::OkStatus();

@@ -1,5 +1,6 @@
 // Runs the custom call of xla_call.h.
 #include "tf_ops/all_ops.h"
+#include "tf_ops/glue/huge_pages.h"
 #include "tf_ops/glue/xla_call.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -72,6 +73,10 @@ ffi::Error OnHost(ffi::RemainingArgs operands, ffi::RemainingRets results, std::
                   std::string_view attributes, bool, bool, ffi::ThreadPool pool) {
   const Cpu cpu{nullptr, false, static_cast<int>(pool.num_threads()),
                 [&](std::function<void()> task) { pool.Schedule(std::move(task)); }};
+  for (size_t i = 0; i < results.size(); ++i) {
+    const ffi::AnyBuffer result = **results.get<ffi::AnyBuffer>(i);
+    AskForHugePages(result.untyped_data(), result.size_bytes());
+  }
   return Run(cpu, operands, results, op, attributes);
 }
 XLA_FFI_DEFINE_HANDLER(kHost, OnHost, BindCall().Ctx<ffi::ThreadPool>());
