@@ -47,6 +47,7 @@ def test_narrower_cpu_targets_pass_the_op_tests(target, request):
         pytest.skip("concerns the CPU")
     selection = "not graph and not xla and not finite_differences and not supersampled"
     selection += " and not cameras and not higher_order"
+    selection += " and not large_work and not share_rows and not stage_at_once"  # Sized for GPUs.
     result = run_python(
         *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "tests/render", "-k", selection),
         DIFFOPS_CPU_TARGET=target,

@@ -99,8 +99,8 @@ struct SortedTap {
   float right, down, weight;
 };
 
-// Sorts a pass's corners, and shares them evenly by segments: group g takes [starts[g], starts[g +
-// 1]).
+// Sorts a pass's corners, and shares them evenly by segments. Group g takes those from starts[g] to
+// the next group's start.
 template <int kGroups, class T>
 __device__ __forceinline__ void Sort(const Patch<T>& patch, int first_point, uint16_t* starts,
                                      SortedTap (&sorted)[kTapsPerThread]) {
