@@ -11,7 +11,7 @@
 namespace diffops::cuda {
 namespace {
 
-constexpr int kSegment = 4;
+[[maybe_unused]] constexpr int kSegment = 4;
 constexpr int kNowhere = 0xffff;
 
 template <class T>
