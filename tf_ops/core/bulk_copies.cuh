@@ -90,14 +90,6 @@ class Barrier {
         : "memory");
   }
 
-  __device__ __forceinline__ void StartCopy(void* to, const CUtensorMap& map, int2 at) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%2, %3}], [%4];" ::"r"(SharedAddress(to)),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(SharedAddress(this))
-        : "memory");
-  }
-
   __device__ __forceinline__ void StartCopy(void* to, const CUtensorMap& map, int4 at) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
