@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-# In the order of DType in tf_ops/core/op.h.
+# In the order of DType in tf_ops/core/base.h.
 _DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
 GPU_LOCK = threading.Lock()  # Held while anything is timed.
 

@@ -3,23 +3,36 @@ load("//tf_ops/build_defs:op_family.bzl", "COPTS")
 
 package(default_visibility = ["//visibility:public"])
 
+# What CUDA sources may include.
 filegroup(
     name = "headers",
-    srcs = glob([
-        "*.cuh",
-        "*.h",
-    ]),
+    srcs = glob(
+        [
+            "*.cuh",
+            "*.h",
+        ],
+        exclude = ["*-inl.h"],
+    ),
+)
+
+cc_library(
+    name = "without_cuda",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["op.h"],
+    ),
+    copts = COPTS,
+    linkstatic = True,
+    deps = ["@tensorflow//:highway"],
 )
 
 cc_library(
     name = "core",
-    srcs = glob(["*.cc"]),
-    hdrs = [":headers"],
-    copts = COPTS,
+    hdrs = ["op.h"] + glob(["*.cuh"]),
     defines = ["DIFFOPS_CUDA=%d" % (1 if CUDA_ARCHS else 0)],
-    linkstatic = True,
     deps = [
+        ":without_cuda",
         "@cuda//:runtime",
-        "@tensorflow//:highway",
     ],
 )

@@ -16,6 +16,8 @@
 
 namespace diffops {
 
+enum class DType { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64, kInt8, kUInt8 };
+
 // The caller's mistake. The glue reports any other exception as an internal error.
 struct InvalidArgument : std::runtime_error {
   using std::runtime_error::runtime_error;

@@ -13,8 +13,6 @@
 
 namespace diffops {
 
-enum class DType { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64, kInt8, kUInt8 };
-
 // Dense and row-major. On the GPU, `data` is aligned to 16 bytes.
 struct Tensor {
   void* data;

@@ -4,6 +4,10 @@
 #include "tf_ops/core/cuda.cuh"
 #include "tf_ops/core/tensor_cores.cuh"
 
+#ifndef DIFFOPS_WARP_GROUPS
+#error "List this source under warp_groups in its BUILD file."
+#endif
+
 namespace diffops {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -1,7 +1,6 @@
 // cuBLASLt, opened at run time so that diffops loads without it.
 #pragma once
 
-#include "tf_ops/core/op.h"
 #include "tf_ops/inner_product/inner_product.h"
 
 namespace diffops::cuda {

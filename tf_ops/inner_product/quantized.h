@@ -7,7 +7,6 @@
 // Each step in float32 is rounded on its own, so that all devices agree.
 #pragma once
 
-#include "tf_ops/core/op.h"
 #include "tf_ops/inner_product/inner_product.h"
 
 namespace diffops {
