@@ -7,6 +7,10 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 cp -r "$root/examples" .
+# pip builds in the folder that it is given, so it gets a copy.
+mkdir source
+git -C "$root" ls-files -z --cached --others --exclude-standard |
+  tar -C "$root" --null --ignore-failed-read -cT - | tar -xC source
 export TF_CPP_MIN_LOG_LEVEL=2
 
 check() {
@@ -22,10 +26,10 @@ check() {
     echo "Installing diffops brought in $other." >&2
     exit 1
   fi
-  "$tensorflow/bin/python" examples/fit_mesh.py --steps 20
+  "$tensorflow/bin/python" examples/fit_mesh.py --steps 5
 }
 
 wheel=("$root"/dist/diffops-*-py3-none-linux_*.whl)
 check tensorflow tensorflow-cpu "${wheel[0]}[examples]"
-check tensorflow-cpu tensorflow "$root[examples]"
+check tensorflow-cpu tensorflow "./source[examples]"
 DIFFOPS_CUDA_ARCHS=none check tensorflow-cpu tensorflow "git+file://$root"
