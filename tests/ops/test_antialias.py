@@ -109,6 +109,13 @@ def test_many_faces_in_a_pixel_match_the_model(eager, rng, count):
     assert_all_close(eager.with_gradients(draw, *scene, grad=grad), modelled(scene, grad), 1e-8)
 
 
+def test_about_ten_faces_of_one_layer_in_every_pixel_match_the_model(eager, rng):
+    vertices, faces = scenes.sheet(rng, 13, reach=1.1)
+    scene = scenes.dress(rng, vertices, faces, 8, 8, 5)
+    grad = rng.standard_normal(scene[0].shape)
+    assert_all_close(eager.with_gradients(draw, *scene, grad=grad), modelled(scene, grad), 1e-8)
+
+
 @pytest.mark.parametrize("name", ["occluding and intersecting", "clipped", "closed"])
 def test_every_gradient_matches_finite_differences(run, rng, name):
     mesh = {

@@ -9,10 +9,14 @@ namespace {
 template <class T, class Sums>
 struct Pusher {
   static constexpr bool kIsBackward = true;
-  static constexpr int kPlainBlocks = 5, kCutThreads = 512;
-  using Room = Table<T, true, 4>;
+  static constexpr int kPlainThreads = 640, kCutThreads = 512;
   const T* grad;
   MeshSums<Sums> sums;
+
+  struct Room {
+    Table<T, true, 4> table;
+    ShownFaces shown;
+  };
 
   __device__ __forceinline__ const T* GradOf(const Scene<T>& scene, const Pixel<T>& pixel) const {
     return grad + (pixel.image * scene.pixels() + pixel.in_image) * scene.channels;
@@ -42,35 +46,45 @@ struct Pusher {
     }
   }
 
+  // All lanes call it together, some with kNoFace.
+  __device__ __forceinline__ void AddFace(const Scene<T>& scene, const Pixel<T>& pixel, int face,
+                                          T behind, Room& room) const {
+    int index[3] = {};
+    T weights[3] = {};
+    CornerGradients<T> corners;
+    if (face != kNoFace) {
+      pixel.mesh.Indices(face, index);
+      const Planes<T> planes =
+          FaceOnSquare<T, T>(LoadCorners(pixel.mesh, index), pixel.square).planes;
+      T shade[3];
+      Shades(scene, pixel, index, shade);
+      if (const ClippedSquare<T, T> clipped(planes); clipped.share.area > 0) {
+        ShareGradient<T> gradient(planes, pixel.square, clipped.share, shade, behind);
+        gradient.PushEdges(planes, clipped);
+        corners = gradient.corners;
+        weights[0] = clipped.share.area * gradient.weights.b0();
+        weights[1] = clipped.share.area * gradient.weights.b1;
+        weights[2] = clipped.share.area * gradient.weights.b2;
+      }
+    }
+    const int column = room.table.TakeColumn(face, index);
+    room.table.SetPositions(column, corners);
+    room.table.Flush(column, weights, face != kNoFace ? GradOf(scene, pixel) : nullptr,
+                     scene.channels, sums, pixel.image);
+  }
+
   __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel, bool,
                                            const Entry<T>* entries, int count, bool closed,
-                                           Room& table) const {
+                                           Room& room) const {
     const T behind = count > 1 || (count && !closed) ? BackgroundShade(scene, pixel, closed) : 0;
-    for (int i = 0; __any_sync(kAllLanes, i < count); ++i) {
-      const int face = i < count ? entries[i].face : kNoFace;
-      int index[3] = {};
-      T weights[3] = {};
-      CornerGradients<T> corners;
-      if (face != kNoFace) {
-        pixel.mesh.Indices(face, index);
-        const Planes<T> planes =
-            FaceOnSquare<T, T>(LoadCorners(pixel.mesh, index), pixel.square).planes;
-        T shade[3];
-        Shades(scene, pixel, index, shade);
-        if (const ClippedSquare<T, T> clipped(planes); clipped.share.area > 0) {
-          ShareGradient<T> gradient(planes, pixel.square, clipped.share, shade, behind);
-          gradient.PushEdges(planes, clipped);
-          corners = gradient.corners;
-          weights[0] = clipped.share.area * gradient.weights.b0();
-          weights[1] = clipped.share.area * gradient.weights.b1;
-          weights[2] = clipped.share.area * gradient.weights.b2;
-        }
+    room.shown.Deal(entries, count, [&](int size, int, bool) {
+      DIFFOPS_ROLLED
+      for (int first = 0; first < size; first += kWarp) {
+        const int i = first + threadIdx.x % kWarp, lane = room.shown.lane[min(i, size - 1)];
+        AddFace(scene, pixel.OfLane(scene, lane), i < size ? room.shown.face[i] : kNoFace,
+                __shfl_sync(kAllLanes, behind, lane), room);
       }
-      const int column = table.TakeColumn(face, index);
-      table.SetPositions(column, corners);
-      table.Flush(column, weights, face != kNoFace ? GradOf(scene, pixel) : nullptr, scene.channels,
-                  sums, pixel.image);
-    }
+    });
   }
 
   // Threads add on their own. Which pixels share a warp here differs from run to run, so a sum over

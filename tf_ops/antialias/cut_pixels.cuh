@@ -160,18 +160,18 @@ template <class T, int kTier, class Sink>
 __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
                                   sizeof(T) == 4 ? Sink::kCutThreads / Desk<T, kTier>::kThreads : 1)
     CutPixelsKernel(const __grid_constant__ Scene<T> scene, const __grid_constant__ Work<T> work,
-                    const __grid_constant__ Sink sink) {
+                    const __grid_constant__ Sink sink, int any_queue) {
   using Group = Desk<T, kTier>;
   constexpr int kLanes = Group::kLanes, kInStep = kLanes < kWarp ? kWarp / kLanes : 1;
   const int group = threadIdx.x / kLanes, lane = Group::lane();
   Group& desk = SharedArena().Take<Group>(Group::kGroups)[group];
-  const int waiting = work.counters->waiting[kTier];
+  const int queue = kTier == kCrowd ? any_queue : kTier, waiting = work.counters->waiting[queue];
   CuttingRoom<T> room;
   Cutter<T> cutter(room);
   LetNextKernelStart();
   for (int turn = blockIdx.x * Group::kGroups + group; turn - group % kInStep < waiting;
        turn += gridDim.x * Group::kGroups) {
-    const unsigned item = work.Queued(kTier, min(turn, waiting - 1));
+    const unsigned item = work.Queued(queue, min(turn, waiting - 1));
     const int number = item & ~work.kClosed;
     int slot = number, y = work.by_pixels.Split(slot);
     const int x = work.by_width.Split(y);
@@ -222,7 +222,8 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
         faces.count = kSamples;
       } else {
         finishes = false, faces.count = 0;
-        if (lane == 0) work.notes[number].bound = Verdict<T>::kOpen, work.Enqueue(kCrowd, item);
+        if (lane == 0)
+          work.notes[number].bound = Verdict<T>::kOpen, work.Enqueue(kTooComplexQueue, item);
       }
     }
     sink.AddCut(scene, faces, finishes, closed, cutter);

@@ -8,7 +8,8 @@
 constexpr int kNearLine = 3, kFarLine = 4, kMeetingLine = 5;
 
 // Names the line that made a side. It is negative if the piece lies on the line's negative side,
-// and 0 for the square's own sides.
+// and 0 for the square's own sides. Only the gradient needs labels, and without kLabels the
+// functions below neither read nor write them.
 using Label = int16_t;
 
 DIFFOPS_INLINE Label LabelOf(int slot, int kind) { return 8 * slot + kind + 1; }
@@ -82,28 +83,29 @@ struct Polygon {
     return box;
   }
 
-  // Calls body(segment, label) for each side.
+  // Calls body(segment, the corner that it leaves) for each side.
   template <class Body>
   DIFFOPS_INLINE void ForEachSide(Body body) const {
     DIFFOPS_ROLLED
     for (int i = size - 1, next = 0; next < size; i = next++) {
-      body(Segment<T>{x[i], y[i], x[next], y[next]}, label[i]);
+      body(Segment<T>{x[i], y[i], x[next], y[next]}, i);
     }
   }
 
   // Writes the part where the line is positive to `inside`, and calls outside(x, y, label) with
   // the corners of the rest. Returns false if the former has too many corners.
-  template <class Outside>
+  template <bool kLabels, class Outside>
   DIFFOPS_INLINE bool Split(const Line<T>& line, Label made, Polygon& inside,
                             Outside outside) const {
     int count = 0;
     const auto keep = [&](T at_x, T at_y, Label side) {
       const int at = count++ % kMaxCorners;
-      inside.x[at] = at_x, inside.y[at] = at_y, inside.label[at] = side;
+      inside.x[at] = at_x, inside.y[at] = at_y;
+      if (kLabels) inside.label[at] = side;
     };
     const int corners = size;
     T x0 = x[corners - 1], y0 = y[corners - 1], from = line.At(x0, y0);
-    Label side = label[corners - 1];
+    Label side = kLabels ? label[corners - 1] : 0;
     DIFFOPS_ROLLED
     for (int i = 0; i < corners; ++i) {
       const T x1 = x[i], y1 = y[i], to = line.At(x1, y1);
@@ -113,7 +115,7 @@ struct Polygon {
         keep(at_x, at_y, from > 0 ? made : side);
         outside(at_x, at_y, from > 0 ? side : Label(-made));
       }
-      x0 = x1, y0 = y1, from = to, side = label[i];
+      x0 = x1, y0 = y1, from = to, side = kLabels ? label[i] : 0;
       to > 0 ? keep(x1, y1, side) : outside(x1, y1, side);
     }
     inside.size = Min(count, int{kMaxCorners});
@@ -141,6 +143,7 @@ class Cutter {
   DIFFOPS_INLINE const Polygon<T>& piece() const { return room_.polygons[piece_]; }
 
   // Makes the piece all of a face that lies on the square.
+  template <bool kLabels = false>
   DIFFOPS_INLINE void Start(const Planes<T>& planes, int slot) {
     piece_ = 0;
     Polygon<T>& square = room_.polygons[0];
@@ -148,7 +151,7 @@ class Cutter {
     DIFFOPS_UNROLL
     for (int i = 0; i < 4; ++i) {
       square.x[i] = i == 1 || i == 2 ? 0.5 : -0.5, square.y[i] = i >= 2 ? 0.5 : -0.5;
-      square.label[i] = 0;
+      if (kLabels) square.label[i] = 0;
     }
     for (unsigned kinds = 7 | DepthBoundsOf(planes); kinds; kinds &= kinds - 1) {
       const int kind = LowestBit(kinds);
@@ -156,7 +159,8 @@ class Cutter {
       const Span<T> span = piece().SpanOf(line);
       if (!span.Inside()) room_.polygons[piece_].size = 0;
       if (!span.Inside() || !span.Outside()) continue;
-      piece().Split(line, LabelOf(slot, kind), room_.polygons[piece_ ^ 1], [](T, T, Label) {});
+      piece().template Split<kLabels>(line, LabelOf(slot, kind), room_.polygons[piece_ ^ 1],
+                                      [](T, T, Label) {});
       piece_ ^= 1;
     }
   }
@@ -171,9 +175,9 @@ class Cutter {
   DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth,
                                  Share<T>& share) {
     Fan<T> fan = {0, 0};
-    for (BeginFace(faces.BoxOf(slot)); NextSeenPart(faces, slot, depth);) {
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<false>(faces, slot, depth);) {
       if (fan.twice_area == 0) fan = {piece().x[0], piece().y[0]};
-      piece().ForEachSide([&](const Segment<T>& side, Label) { fan.Add(side); });
+      piece().ForEachSide([&](const Segment<T>& side, int) { fan.Add(side); });
     }
     share = fan.Total();
     return outcome_;
@@ -186,7 +190,8 @@ class Cutter {
                                 const Square<T>& square, Outcome outcome, ShareGradient<T>& own,
                                 Add add) {
     const Line<T> depth = planes.depth();
-    const auto push_side = [&](const Segment<T>& side, Label label) {
+    const auto push_side = [&](const Segment<T>& side, int corner) {
+      const Label label = piece().label[corner];
       if (label == 0) return;
       const int maker = (Abs(int{label}) - 1) / 8, kind = (Abs(int{label}) - 1) % 8;
       const Planes<T>& theirs = faces.PlanesOf(maker);
@@ -206,10 +211,10 @@ class Cutter {
       DIFFOPS_UNROLL
       for (int n = 0; n < 12; ++n) own.corners.of[n / 4][n % 4] += moved.of[n / 4][n % 4];
     };
-    Start(planes, slot);
+    Start<true>(planes, slot);
     Faces others = faces;
     if (outcome == kWhole) others.count = 0;
-    for (BeginFace(faces.BoxOf(slot)); NextSeenPart(others, slot, depth);)
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<true>(others, slot, depth);)
       piece().ForEachSide(push_side);
   }
 
@@ -236,7 +241,7 @@ class Cutter {
   }
 
   // Makes the piece the next part of the face that is seen, if there is one.
-  template <class Faces>
+  template <bool kLabels, class Faces>
   DIFFOPS_INLINE bool NextSeenPart(const Faces& faces, int slot, const Line<T>& depth) {
     constexpr int kStepsOfAPiece = 16;
     int first = -32;  // Of the 32 faces that `waiting` has bits for.
@@ -245,7 +250,7 @@ class Cutter {
     // The loop has one way out, which lets a warp's threads meet again after each step.
     while (!seen && (has_piece_ || pieces_ > 0) && fits_) {
       if (!has_piece_) {
-        const int cut_by = Pop();
+        const int cut_by = Pop<kLabels>();
         first = cut_by & -32, waiting = room_.rivals[cut_by / 32] & ~1u << cut_by % 32;
         box_ = piece().BoxAround(depth);
         has_piece_ = true, steps_ += kStepsOfAPiece;
@@ -266,7 +271,7 @@ class Cutter {
         const Planes<T>& planes = faces.PlanesOf(other);
         const bool wins_ties = faces.Id(other) < faces.Id(slot);
         if (unsigned kinds; MayHide(planes, depth, wins_ties, kinds) &&
-                            CutAway(planes, other, depth, wins_ties, kinds)) {
+                            CutAway<kLabels>(planes, other, depth, wins_ties, kinds)) {
           has_piece_ = false, outcome_ = kCut;
         }
         fits_ &= ++steps_ <= kMaxSteps;
@@ -307,6 +312,7 @@ class Cutter {
   }
 
   // Returns whether the other face hides some of the piece. If so, the rest now waits as offcuts.
+  template <bool kLabels>
   DIFFOPS_INLINE bool CutAway(const Planes<T>& other, int slot, const Line<T>& depth,
                               bool wins_ties, unsigned kinds) {
     const int pieces = pieces_, corners = corners_;
@@ -319,10 +325,11 @@ class Cutter {
       hides = span.Inside() | (kind == kMeetingLine && wins_ties && !span.Outside());
       if (!hides || !span.Outside()) continue;
       const int into = rest == piece_ ? (piece_ + 1) % 3 : 3 - piece_ - rest, first = corners_;
-      fits_ &= room_.polygons[rest].Split(
+      fits_ &= room_.polygons[rest].template Split<kLabels>(
           line, LabelOf(slot, kind), room_.polygons[into], [&](T x, T y, Label label) {
             const int at = Min(corners_++, kMaxPieceCorners - 1);
-            room_.x[at] = x, room_.y[at] = y, room_.label[at] = label;
+            room_.x[at] = x, room_.y[at] = y;
+            if (kLabels) room_.label[at] = label;
           });
       const int at = Min(pieces_++, kMaxPieces - 1);
       room_.cut_by[at] = slot, room_.size[at] = corners_ - first;
@@ -336,6 +343,7 @@ class Cutter {
   }
 
   // Makes the last offcut the piece, and returns the face that cut it.
+  template <bool kLabels>
   DIFFOPS_INLINE int Pop() {
     Polygon<T>& to = room_.polygons[piece_];
     const int size = to.size = room_.size[--pieces_];
@@ -343,7 +351,7 @@ class Cutter {
     DIFFOPS_ROLLED
     for (int i = 0; i < size; ++i) {
       to.x[i] = room_.x[corners_ + i], to.y[i] = room_.y[corners_ + i];
-      to.label[i] = room_.label[corners_ + i];
+      if (kLabels) to.label[i] = room_.label[corners_ + i];
     }
     return room_.cut_by[pieces_];
   }

@@ -8,39 +8,43 @@ namespace {
 template <class T>
 struct Painter {
   static constexpr bool kIsBackward = false;
-  static constexpr int kPlainBlocks = 6, kCutThreads = 768;
+  static constexpr int kPlainThreads = 768, kCutThreads = 768;
   static constexpr int kChunk = 4;
   T *pixels, *uncovered;
 
-  struct Room {};
-
-  struct Part {
-    int face;
-    T area;
-    Weights<T> weights;
+  struct Room {
+    ShownFaces shown;
+    Share<T> shares[ShownFaces::kSize];
   };
 
-  // Writes the chunks of channels from `first` on, `step` apart. part_at(i) gives the shares.
-  template <class PartAt>
-  __device__ __forceinline__ void Blend(const Scene<T>& scene, const Pixel<T>& pixel, int count,
-                                        bool closed, int first, int step, PartAt part_at) const {
+  // The weights of corners 1 and 2 take the place of the centroid.
+  __device__ __forceinline__ static Share<T> Weighed(const Planes<T>& planes, Share<T> share) {
+    const Weights<T> weights = planes.WeightsAt(share.x, share.y);
+    return {share.area, weights.b1, weights.b2};
+  }
+
+  // Writes the chunks of channels from `first` on, `step` apart. The shares are Weighed.
+  __device__ __forceinline__ void Blend(const Scene<T>& scene, const Pixel<T>& pixel,
+                                        const int* faces, const Share<T>* shares, int count,
+                                        bool closed, int first, int step) const {
     const int64_t channels = scene.channels, p = pixel.image * scene.pixels() + pixel.in_image;
     DIFFOPS_ROLLED
     for (; first < max(scene.channels, 1); first += step) {
       T sums[kChunk] = {}, area = 0;
       DIFFOPS_ROLLED
       for (int i = 0; i < count; ++i) {
-        const Part part = part_at(i);
-        if (!(part.area > 0)) continue;
+        const Share<T> share = shares[i];
+        if (!(share.area > 0)) continue;
+        const Weights<T> weights = {share.x, share.y};
         int index[3];
-        pixel.mesh.Indices(part.face, index);
+        pixel.mesh.Indices(faces[i], index);
         const auto row = [&](int k) { return pixel.mesh.colors + index[k] * channels + first; };
         const T *c0 = row(0), *c1 = row(1), *c2 = row(2);
-        area += part.area;
+        area += share.area;
 #pragma unroll
         for (int c = 0; c < kChunk; ++c) {
           if (first + c >= scene.channels) break;
-          sums[c] = MulAdd(part.area, part.weights.Blend(c0[c], c1[c], c2[c]), sums[c]);
+          sums[c] = MulAdd(share.area, weights.Blend(c0[c], c1[c], c2[c]), sums[c]);
         }
       }
       const T left = UncoveredShare(area, closed);
@@ -59,38 +63,32 @@ struct Painter {
 
   __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel,
                                            bool finishes, const Entry<T>* entries, int count,
-                                           bool closed, Room&) const {
-    if (!finishes) return;
-    Part parts[kListed];
-    DIFFOPS_ROLLED
-    for (int i = 0; i < count; ++i) {
-      const int face = entries[i].face;
-      const Planes<T> planes = pixel.PlanesOf(face);
-      const Share<T> share = ClippedSquare<T, T>(planes).share;
-      parts[i] = {face, share.area, planes.WeightsAt(share.x, share.y)};
-    }
-    Blend(scene, pixel, count, closed, 0, kChunk, [&](int i) { return parts[i]; });
+                                           bool closed, Room& room) const {
+    room.shown.Deal(entries, count, [&](int size, int first, bool is_in) {
+      DIFFOPS_ROLLED
+      for (int i = threadIdx.x % kWarp; i < size; i += kWarp) {
+        const Planes<T> planes =
+            pixel.OfLane(scene, room.shown.lane[i]).PlanesOf(room.shown.face[i]);
+        room.shares[i] = Weighed(planes, ClippedSquare<T, T>(planes).share);
+      }
+      __syncwarp();
+      if (finishes && is_in)
+        Blend(scene, pixel, room.shown.face + first, room.shares + first, count, closed, 0, kChunk);
+    });
   }
 
   template <int kTier>
   __device__ __forceinline__ void AddCut(const Scene<T>& scene, const DeskFaces<T, kTier>& faces,
                                          bool finishes, bool closed, Cutter<T>&) const {
     auto& desk = faces.desk;
-    // The weights take the places of the centroids.
     DIFFOPS_ROLLED
     for (int i = desk.lane(); i < faces.count; i += desk.kLanes) {
-      Share<T>& share = desk.shares[i];
-      if (!(share.area > 0)) continue;
-      const Weights<T> weights = faces.PlanesOf(i).WeightsAt(share.x, share.y);
-      share.x = weights.b1, share.y = weights.b2;
+      if (desk.shares[i].area > 0) desk.shares[i] = Weighed(faces.PlanesOf(i), desk.shares[i]);
     }
     desk.Sync();
     if (!finishes) return;
-    Blend(scene, faces.pixel, faces.count, closed, desk.lane() * kChunk, desk.kLanes * kChunk,
-          [&](int i) {
-            const Share<T> share = desk.shares[i];
-            return Part{desk.faces[i], share.area, {share.x, share.y}};
-          });
+    Blend(scene, faces.pixel, desk.faces, desk.shares, faces.count, closed, desk.lane() * kChunk,
+          desk.kLanes * kChunk);
   }
 };
 

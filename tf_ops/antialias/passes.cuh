@@ -7,16 +7,18 @@
 namespace diffops::cuda {
 
 template <int kTier, class T, class Sink>
-void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink) {
+void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink,
+               int queue = kTier) {
   using Group = Desk<T, kTier>;
   if (kTier > kTwo && kTier < kHundreds && scene.face_count < CapacityOf(kTier - 1)) return;
   // More blocks than run at once, so that those with slow pixels are given fewer.
   const int64_t blocks = std::min<int64_t>(CeilDiv(scene.batch * scene.pixels(), Group::kGroups),
                                            (kTier == kCrowd ? 1 << 19 : 1 << 20) / Group::kThreads);
-  // The smaller tiers need only the first kernel, and fill in beside the larger ones' last pixels.
-  Launch<kTier <= kSixteen>(gpu, CutPixelsKernel<T, kTier, Sink>,
-                            {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene,
-                            work, sink);
+  // Every tier's queue is complete once kDozens has run. So the tiers after kCrowd fill in beside
+  // the larger ones' last pixels.
+  Launch<kTier != kDozens && kTier != kCrowd>(
+      gpu, CutPixelsKernel<T, kTier, Sink>,
+      {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene, work, sink, queue);
 }
 
 template <class T, class Sink>
@@ -26,15 +28,16 @@ void RunPasses(const Gpu& gpu, const Scene<T>& whole, Work<T> work, const Sink& 
     Scene<T> scene = whole;
     scene.batch = std::min(work.images, whole.batch - work.first_image);
     ListFaces(gpu, scene, work);
-    const TiledScene<T> tiled(scene, kPatchWidth * kWarps, kPatchHeight);
-    Launch(gpu, PlainPixelsKernel<T, Sink>, {tiled.tiles, kWarp * kWarps}, tiled, work, sink);
+    const TiledScene<T> tiled(scene, kPatchWidth * kPlainWarps, kPatchHeight);
+    Launch(gpu, PlainPixelsKernel<T, Sink>, {tiled.tiles, kWarp * kPlainWarps}, tiled, work, sink);
     CutPixels<kDozens>(gpu, scene, work, sink);
+    CutPixels<kCrowd>(gpu, scene, work, sink);
     CutPixels<kHundreds>(gpu, scene, work, sink);
     CutPixels<kSixteen>(gpu, scene, work, sink);
     CutPixels<kEight>(gpu, scene, work, sink);
     CutPixels<kFour>(gpu, scene, work, sink);
     CutPixels<kTwo>(gpu, scene, work, sink);
-    CutPixels<kCrowd>(gpu, scene, work, sink);
+    CutPixels<kCrowd>(gpu, scene, work, sink, kTooComplexQueue);
   }
 }
 

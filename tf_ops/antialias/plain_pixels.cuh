@@ -3,10 +3,12 @@
 #pragma once
 
 #include "tf_ops/antialias/candidates.cuh"
+#include "tf_ops/antialias/shown_faces.cuh"
 
 namespace diffops::cuda {
 
-constexpr int kListed = 16;
+// Of a block, which keeps its room until its slowest warp ends.
+constexpr int kPlainWarps = 2;
 
 // Puts a pixel's nearest faces in `entries`. It stops where those that remain cannot change the
 // verdict, which so does not depend on the order of the cells' lists.
@@ -48,13 +50,14 @@ __device__ __forceinline__ Verdict<T> ListNearest(Candidates<T>& candidates, con
 // The whole warp calls sink.AddPlain(scene, pixel, finishes, entries, count, closed, room). A lane
 // that does not finish its pixel has a count of 0.
 template <class T, class Sink>
-__global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? Sink::kPlainBlocks : 1)
+__global__ void __launch_bounds__(kWarp* kPlainWarps,
+                                  sizeof(T) == 4 ? Sink::kPlainThreads / (kWarp * kPlainWarps) : 1)
     PlainPixelsKernel(const __grid_constant__ TiledScene<T> scene,
                       const __grid_constant__ Work<T> work, const __grid_constant__ Sink sink) {
   __shared__ union {
     CandidateTable candidates;
     typename Sink::Room sink;
-  } shared[kWarps];
+  } shared[kPlainWarps];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const auto origin = Sink::kIsBackward ? scene.InterleavedOrigin() : scene.BlockOrigin();
   const int left = origin.left + warp * kPatchWidth;

@@ -20,7 +20,9 @@ namespace diffops::cuda {
 
 // Pixels whose faces must be cut wait in one of these queues, by how many faces they have. Up to
 // kEight they come with their lists.
-enum Tier { kTwo, kFour, kEight, kSixteen, kDozens, kHundreds, kCrowd, kTiers };
+enum Tier { kTwo, kFour, kEight, kSixteen, kDozens, kHundreds, kCrowd };
+// One more queue holds the pixels that other tiers found too complex. kCrowd's kernel serves it.
+constexpr int kTooComplexQueue = kCrowd + 1, kQueues = kTooComplexQueue + 1;
 
 DIFFOPS_INLINE constexpr int CapacityOf(int tier) {
   return tier <= kSixteen    ? 2 << tier
@@ -52,7 +54,7 @@ struct Work {
 
   struct alignas(16) Counters {
     unsigned long long listed;
-    unsigned waiting[kTiers];
+    unsigned waiting[kQueues];
   };
 
   int64_t first_image = 0, images;
@@ -80,7 +82,7 @@ struct Work {
     extents = arena.Take<Extent>(images * scene.face_count);
     listed = arena.Take<int>(images * scene.face_count * std::min(kCellsOfAFace, level_start[1]));
     notes = arena.Take<Note<T>>(images * scene.pixels());
-    queues = arena.Take<unsigned>(images * scene.pixels() * (kTiers - 2));
+    queues = arena.Take<unsigned>(images * scene.pixels() * (kQueues - 3));
   }
 
   DIFFOPS_INLINE int cells_per_image() const { return level_start[levels]; }
@@ -92,20 +94,21 @@ struct Work {
                     (y >> level) * across + (x >> level));
   }
 
-  // No pixel joins two of the first four queues, so they fill two arrays from both ends.
-  __device__ __forceinline__ unsigned& Queued(int tier, int turn) const {
+  // No pixel joins two of the first four queues, or both of the last two, so each of those pairs
+  // fills an array from both ends.
+  __device__ __forceinline__ unsigned& Queued(int queue, int turn) const {
     const int64_t size = images * by_pixels.value();
-    if (tier > kSixteen) return queues[(tier - 2) * size + turn];
-    return queues[tier / 2 * size + (tier % 2 ? size - 1 - turn : turn)];
+    if (queue == kDozens || queue == kHundreds) return queues[(queue - 2) * size + turn];
+    return queues[(queue < kCrowd ? queue / 2 : 4) * size + (queue % 2 ? size - 1 - turn : turn)];
   }
 
-  __device__ __forceinline__ void Enqueue(int tier, unsigned item) const {
+  __device__ __forceinline__ void Enqueue(int queue, unsigned item) const {
     const auto lanes =
-        cooperative_groups::labeled_partition(cooperative_groups::coalesced_threads(), tier);
+        cooperative_groups::labeled_partition(cooperative_groups::coalesced_threads(), queue);
     int first = 0;
     if (lanes.thread_rank() == 0)
-      first = atomicAdd(InGlobal(counters->waiting + tier), lanes.size());
-    Queued(tier, lanes.shfl(first, 0) + lanes.thread_rank()) = item;
+      first = atomicAdd(InGlobal(counters->waiting + queue), lanes.size());
+    Queued(queue, lanes.shfl(first, 0) + lanes.thread_rank()) = item;
   }
 };
 
@@ -131,6 +134,16 @@ struct Pixel {
         in_image(y * scene.width + x),
         mesh(scene.MeshOf(image)),
         square(Square<T>::At(x, y, scene, shift)) {}
+
+  // The pixel of another lane, if this is a lane's in its warp's patch.
+  __device__ __forceinline__ Pixel OfLane(const Scene<T>& scene, unsigned lane) const {
+    const int across = lane % kPatchWidth - threadIdx.x % kPatchWidth;
+    const int down = lane / kPatchWidth - threadIdx.x % kWarp / kPatchWidth;
+    Pixel other = *this;
+    other.x += across, other.y += down, other.in_image += down * scene.width + across;
+    other.square.u += across, other.square.v += down;
+    return other;
+  }
 
   __device__ __forceinline__ Planes<T> PlanesOf(int face) const {
     return FaceOnSquare<T, T>(LoadFace(mesh, face), square).planes;
