@@ -171,7 +171,7 @@ std::optional<Plan> MakePlan(const Conv1D& c) {
   plan.grad_boxes = boxes == 1 ? 1 : RoundUp(boxes, 4) * 4 <= RoundUp(boxes, 2) * 5 ? 4 : 2;
   double steps = INFINITY;
   for (int log = 6; log >= 0; --log) {
-    if (log > 0 && (c.stride > kMostBoxEvery || c.stride << log > kMostBoxSpan)) continue;
+    if (!FitsBox(log, c.stride)) continue;
     const double count = double(CeilDiv(c.out_width, 1 << log)) * CeilDiv(c.batch, kSide >> log);
     if (count < 0.97 * steps) steps = count, plan.log_example_rows = log;
   }

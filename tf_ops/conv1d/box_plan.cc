@@ -61,8 +61,7 @@ std::optional<BoxPlan> Divide(const Slide& slide, int bytes, int log_width, int 
                               int log_example_rows) {
   const Windows& w = slide.windows;
   if (fold > 1 && (w.stride > 1 || w.dilation > 1 || slide.phases > 1)) return {};
-  const int64_t row_step = fold * w.stride;
-  if (log_example_rows > 0 && (row_step > 8 || row_step << log_example_rows > 256)) return {};
+  if (!FitsBox(log_example_rows, fold * w.stride)) return {};
   const int line = slide.source.channels * bytes, depth = RoundUp(line, 64) % 128 ? 64 : 128;
   BoxPlan plan = {log_width, fold, depth, CeilDiv(line, depth), log_example_rows};
   plan.first_slab = w.taps + fold - 2, plan.slabs = plan.first_slab + fold;

@@ -10,6 +10,11 @@ namespace diffops::cuda {
 
 constexpr int kBoxRows = 128;
 
+// Whether one copy can take 2^log_count positions, `every` apart.
+inline bool FitsBox(int log_count, int64_t every) {
+  return log_count == 0 || (every <= 8 && every << log_count <= 256);
+}
+
 // A tile is 128 rows of a product, taken from one or more examples. Where the Slide has few
 // columns, `fold` neighbouring windows share a row, and each has its own `width` columns. A step
 // multiplies one position of each row, in `chunks` of `depth` bytes.

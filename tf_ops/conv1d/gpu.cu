@@ -12,41 +12,38 @@ bool SuitsTensorCores(const Conv1D& c) {
   return sizeof(T) < 8 && c.has_products() && !narrow && c.weights() < cuda::kMostScratch;
 }
 
-Slide SlideOf(const Conv1D& c, Conv1DPass pass) {
-  return pass == Conv1DPass::kForward ? ForwardSlide(c)
-                                      : InputGradSlide(c, c.channels_first ? 8 : 15);
-}
+struct Choice {
+  Slide slide;
+  std::optional<cuda::BoxPlan> boxes;
+  int64_t scratch_bytes;
+};
 
+// There is none if the plain kernel is to run.
 template <class T>
-std::optional<cuda::BoxPlan> BoxesFor(const Gpu& gpu, const Slide& slide) {
-  const auto plan = sizeof(T) == 2 || gpu.tf32 ? cuda::PlanBoxes(slide, sizeof(T)) : std::nullopt;
-  return plan && plan->ScratchBytes() <= cuda::kMostScratch ? plan : std::nullopt;
-}
-
-// Zero if the plain kernel is to run.
-template <class T>
-int64_t SlideBytes(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
+std::optional<Choice> Choose(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
   if constexpr (sizeof(T) < 8) {
-    if (!SuitsTensorCores<T>(c)) return 0;
-    const Slide slide = SlideOf(c, pass);
-    const auto boxes = BoxesFor<T>(gpu, slide);
+    if (!SuitsTensorCores<T>(c)) return {};
+    const Slide slide = pass == Conv1DPass::kForward ? ForwardSlide(c)
+                                                     : InputGradSlide(c, c.channels_first ? 8 : 15);
+    auto boxes = sizeof(T) == 2 || gpu.tf32 ? cuda::PlanBoxes(slide, sizeof(T)) : std::nullopt;
+    if (boxes && boxes->ScratchBytes() > cuda::kMostScratch) boxes.reset();
     const int64_t bytes =
         std::max(cuda::SlideScratch<T>(gpu, slide), boxes ? boxes->ScratchBytes() : 0);
-    if (bytes <= cuda::kMostScratch) return bytes;
+    if (bytes <= cuda::kMostScratch) return Choice{slide, boxes, bytes};
   }
-  return 0;
+  return {};
 }
 
 template <class T>
 bool TrySlide(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source, const T* kernel,
               Epilogue<T> epilogue, T* target) {
   if constexpr (sizeof(T) < 8) {
-    if (SlideBytes<T>(gpu, c, pass) && RunsCodeFor(800)) {
-      const Slide slide = SlideOf(c, pass);
+    if (const auto choice = Choose<T>(gpu, c, pass); choice && RunsCodeFor(800)) {
+      const Slide& slide = choice->slide;
       if (!slide.covers_target)
         FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
-      const auto boxes = BoxesFor<T>(gpu, slide);
-      if (!boxes || !cuda::TryBoxSlide(gpu, slide, *boxes, source, kernel, epilogue, target)) {
+      if (!choice->boxes ||
+          !cuda::TryBoxSlide(gpu, slide, *choice->boxes, source, kernel, epilogue, target)) {
         cuda::RunSlide(gpu, slide, source, kernel, epilogue, target);
       }
       return true;
@@ -74,7 +71,8 @@ int MostParts(const Conv1D& c) {
 template <class T>
 int64_t Conv1DScratch(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
   if (pass == Conv1DPass::kKernelGrad) return MostParts<T>(c) * PartBytes<T>(c);
-  return SlideBytes<T>(gpu, c, pass);
+  const auto choice = Choose<T>(gpu, c, pass);
+  return choice ? choice->scratch_bytes : 0;
 }
 
 template <class T>

@@ -15,7 +15,6 @@ struct BoxAxis {
   int64_t size, step;
   int count, every = 1;
 };
-constexpr int kMostBoxSpan = 256, kMostBoxEvery = 8;
 
 // Describes boxes that land as the tiles of warp_groups.cuh. The first axis is contiguous, and a
 // box has 64 or 128 bytes of it. The other steps are multiples of 16 bytes. What lies outside the
