@@ -187,6 +187,19 @@ def test_winograd_matches_numpy(eager, data):
     compare(eager, winograd, np.random.default_rng(0), *sizes, **options)
 
 
+@pytest.mark.parametrize("data_format", LAYOUTS)
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((3, 401, 250, 200, 7), {"padding": "same"}),
+        ((1, 1030, 2 * 300, 2 * 140, 4), {"padding": "causal", "groups": 2}),
+        ((2, 50, 150, 700, 5), {"strides": 3}),
+    ],
+)
+def test_kernels_larger_than_the_cache(eager, conv1d, rng, sizes, options, data_format):
+    compare(eager, conv1d, rng, *sizes, data_format=data_format, activation="silu", **options)
+
+
 def test_winograd_is_about_as_accurate_as_direct(rng):
     arrays, grad = make(rng, 40, 100, 32, 32, 30), rng.standard_normal((40, 71, 32), np.float32)
     expected = reference.conv1d(*arrays, grad=grad)

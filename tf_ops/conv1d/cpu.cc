@@ -11,7 +11,7 @@ CpuSlide SlideOf(const Conv1D& c, Conv1DPass pass) {
                                                    : InputGradSlide(dense, depthwise ? 0 : 15);
   return {slide, depthwise,
           c.winograd && !depthwise
-              ? Winograd(slide.windows, c.batch, slide.source.channels, slide.columns())
+              ? Winograd(slide.windows, c.batch, slide.source.channels, slide.columns(), true)
               : Winograd()};
 }
 

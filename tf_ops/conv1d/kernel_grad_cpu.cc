@@ -22,7 +22,7 @@ struct Parts {
   explicit Parts(const Conv1D& given)
       : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
     if (c.winograd && !depthwise)
-      winograd = Winograd(c.windows(), c.batch, c.in_channels, c.out_channels);
+      winograd = Winograd(c.windows(), c.batch, c.in_channels, c.out_channels, false);
     entries = int64_t{c.taps} * (depthwise ? 1 : c.in_channels) + 1;
     sets = CeilDiv(c.out_channels, kWidestPanel);
     size = c.groups * sets * entries * kWidestPanel;

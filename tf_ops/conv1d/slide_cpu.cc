@@ -15,15 +15,15 @@ HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
-// Writes w[i] + w[j] by [i][j below i][run].
+// Writes w[i] + w[j] by [i][j below i][run], for `count` numbers of each tap.
 template <class A>
-void AddPairs(Winograd winograd, int64_t tap_size, const A* taps, A* to) {
+void AddPairs(Winograd winograd, int64_t tap_size, int64_t count, const A* taps, A* to) {
   using V = Lanes<A>;
   for (int i = 0; i < winograd.size; ++i) {
     for (int j = 0; j < i; ++j) {
       for (int run = 0; run < winograd.runs; ++run, to += tap_size) {
         const A* first = taps + run * winograd.size * tap_size;
-        for (int64_t k = 0; k < tap_size; k += V::kCount) {
+        for (int64_t k = 0; k < count; k += V::kCount) {
           (V::Load(first + i * tap_size + k) + V::Load(first + j * tap_size + k)).Store(to + k);
         }
       }
@@ -52,30 +52,32 @@ void PackKernel(const Cpu& cpu, const CpuSlide& slide, const T* kernel, A* packe
   }
   const int64_t panels = CeilDiv(slide.columns(), kPanel<A>), tap_size = sources * kPanel<A>,
                 size = slide.packed_taps() * tap_size;
-  cpu.ParallelRanges(
-      slide.groups * panels, (1 << 16) / (size + 1), [&](int64_t i, int64_t end) HWY_ATTR {
-        for (; i < end; ++i) {
-          const int64_t group = i / panels, first = i % panels * kPanel<A>;
-          const int64_t last = std::min<int64_t>(first + kPanel<A>, slide.columns());
-          std::fill_n(packed + i * size, taps * tap_size, A(0));
-          for (int64_t column = first, count; column < last; column += count) {
-            count = std::min(targets - column % targets, last - column);
-            for (int64_t tap = 0; tap < taps; ++tap) {
-              const T* from = kernel_tap(column / targets, tap);
-              if (!from) continue;
-              const auto matrix =
-                  slide.transposed
-                      ? Strided<const T>{from + group * sources, 1, slide.groups * sources}
-                      : Strided<const T>{from + group * targets, slide.groups * targets, 1};
-              CopyMatrix(
-                  matrix.From(0, column % targets), sources, count,
-                  Strided<A>{packed + i * size + tap * tap_size + column - first, kPanel<A>, 1});
-            }
-          }
-          AddPairs(slide.winograd, tap_size, packed + i * size,
-                   packed + i * size + taps * tap_size);
-        }
-      });
+  constexpr int64_t kSourcesAtOnce = 64;
+  const int64_t blocks = CeilDiv(sources, kSourcesAtOnce);
+  const auto pack = [&](int64_t panel, int64_t source) HWY_ATTR {
+    const int64_t group = panel / panels, first = panel % panels * kPanel<A>;
+    const int64_t last = std::min<int64_t>(first + kPanel<A>, slide.columns());
+    const int64_t rows = std::min(kSourcesAtOnce, sources - source);
+    A* const to = packed + panel * size + source * kPanel<A>;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      std::fill_n(to + tap * tap_size, rows * kPanel<A>, A(0));
+      for (int64_t column = first, count; column < last; column += count) {
+        count = std::min(targets - column % targets, last - column);
+        const T* from = kernel_tap(column / targets, tap);
+        if (!from) continue;
+        const auto matrix =
+            slide.transposed ? Strided<const T>{from + group * sources, 1, slide.groups * sources}
+                             : Strided<const T>{from + group * targets, slide.groups * targets, 1};
+        CopyMatrix(matrix.From(source, column % targets), rows, count,
+                   Strided<A>{to + tap * tap_size + column - first, kPanel<A>, 1});
+      }
+    }
+    AddPairs(slide.winograd, tap_size, rows * kPanel<A>, to, to + taps * tap_size);
+  };
+  cpu.ParallelRanges(slide.groups * panels * blocks, (1 << 16) * blocks / (size + 1),
+                     [&](int64_t i, int64_t end) {
+                       for (; i < end; ++i) pack(i / blocks, i % blocks * kSourcesAtOnce);
+                     });
 }
 
 template <class T>
@@ -102,18 +104,21 @@ class Slider {
                       3 * slide.winograd.size} *
               pitch_) {}
 
-  void Run(int64_t begin, int64_t end) {
+  void Run(int64_t begin, int64_t end, int first_column, int end_column) {
     const int64_t all = slide_.source.batch * slide_.windows.rows;
-    const int64_t most = strip_.capacity() - slide_.overlap;
+    int64_t most = strip_.capacity() - slide_.overlap;
+    if (const int block = slide_.winograd.size * kBlockRows;
+        slide_.winograd.is_used() && most > block)
+      most -= most % block;
     for (int rows; begin < end; begin += rows) {
       rows = std::min(end - begin, most);
       for (int group = 0; group < slide_.groups; ++group) {
         strip_.Fill(slide_.source, source_, group, begin,
                     std::min(begin + rows + slide_.overlap, all));
         ListRows();
-        for (int first = 0, count; first < slide_.columns(); first += count) {
+        for (int first = first_column, count; first < end_column; first += count) {
           count = slide_.depthwise ? slide_.target.channels
-                                   : std::min(kMostColumns, slide_.columns() - first);
+                                   : std::min(kMostColumns, end_column - first);
           slide_.depthwise ? MultiplyChannels(first) : Multiply(group, first, count);
           slide_.overlap ? SumPhases(group, rows) : Write(group, first, count);
         }
@@ -315,6 +320,14 @@ class Slider {
   std::vector<Rows> blocks_;
 };
 
+// All of them, unless their weights would not stay in the cache.
+int TaskColumns(const CpuSlide& slide) {
+  const int64_t column_weights = slide.packed_taps() * slide.source.channels * slide.groups;
+  const int64_t units = kCachedWeights / kLeastTaskColumns / std::max<int64_t>(column_weights, 1);
+  if (slide.depthwise || slide.overlap) return slide.columns();
+  return std::min<int64_t>(std::max<int64_t>(units, 1) * kLeastTaskColumns, slide.columns());
+}
+
 template <class T>
 void SlideAll(const Cpu& cpu, const CpuSlide& slide, const T* source, const T* kernel,
               Epilogue<T> epilogue, T* target) {
@@ -323,12 +336,20 @@ void SlideAll(const Cpu& cpu, const CpuSlide& slide, const T* source, const T* k
   if (!slide.covers_target)
     std::fill_n(target, slide.target.batch * slide.target.example_step, T{});
   const int64_t rows = slide.source.batch * slide.windows.rows;
+  const int columns = TaskColumns(slide), parts = CeilDiv(slide.columns(), columns);
   const double row_cost =
       (slide.windows.taps * (slide.depthwise ? 4.0 : slide.source.channels) + 16) * slide.groups *
-      slide.columns();
-  const int64_t grain = std::max<int64_t>((1 << 21) / row_cost, CeilDiv(rows, 8 * cpu.threads + 1));
-  cpu.ParallelRanges(rows, RoundUp(grain, 24), [&](int64_t begin, int64_t end) HWY_ATTR {
-    Slider<T>(slide, source, packed, epilogue, target).Run(begin, end);
+      columns;
+  const int64_t grain =
+      RoundUp(std::max<int64_t>((1 << 21) / row_cost, CeilDiv(rows * parts, 8 * cpu.threads + 1)),
+              slide.winograd.is_used() ? slide.winograd.size * kBlockRows : 24);
+  const int64_t ranges = CeilDiv(rows, grain);
+  cpu.ParallelFor(parts * ranges, [&](int64_t i) HWY_ATTR {
+    const int64_t begin = i % ranges * grain;
+    const int first = i / ranges * columns;
+    Slider<T>(slide, source, packed, epilogue, target)
+        .Run(begin, std::min(begin + grain, rows), first,
+             first + std::min(columns, slide.columns() - first));
   });
 }
 

@@ -11,9 +11,14 @@
 // taps, and the taps left over are multiplied directly.
 #pragma once
 
+#include <algorithm>
+
 #include "tf_ops/conv1d/conv1d.h"
 
 namespace diffops {
+
+// How many packed weights a task may expect to stay in L2, and the fewest columns that it takes.
+constexpr int kCachedWeights = 1 << 18, kLeastTaskColumns = 64;
 
 struct Winograd {
   int size = 1;  // m, or 1 for the direct form.
@@ -21,16 +26,21 @@ struct Winograd {
 
   Winograd() = default;
 
-  // The size that saves the most, if any saves a tenth.
-  Winograd(const Windows& windows, int64_t batch, int channels, int columns) {
+  // The size that saves the most, if any saves a tenth. A caller that `splits` the columns among
+  // its tasks can keep a larger kernel in the cache.
+  Winograd(const Windows& windows, int64_t batch, int channels, int columns, bool splits) {
     const int64_t depth = int64_t{windows.taps} * channels;
-    if (windows.stride > 1 || windows.dilation > 1 || depth > 1536 || depth * columns > (1 << 18) ||
-        batch * windows.rows < 1024) {
+    const bool small = depth <= 1536 && depth * columns <= 1 << 18;
+    if (windows.stride > 1 || windows.dilation > 1 || batch * windows.rows < 1024 ||
+        !(small || splits)) {
       return;
     }
+    if (!small) columns = std::min(columns, kLeastTaskColumns);
     // In multiplications for each output. Adding a product to two sums costs about 32.
     double least = 0.9 * depth;
     for (int m = 2; m <= 8 && m <= windows.taps && 4 * m <= windows.rows; ++m) {
+      const int64_t packed_depth = depth + int64_t{windows.taps / m} * m * (m - 1) / 2 * channels;
+      if (!small && packed_depth * kLeastTaskColumns > kCachedWeights) continue;
       const double products =
           (m + 1) / 2.0 * (windows.taps / m * channels + 32) + windows.taps % m * channels;
       const double cost =
