@@ -55,9 +55,10 @@ __device__ __forceinline__ void SumSegments(const Patch<T>& patch, int begin, in
     bool taken = true;
 #pragma unroll
     for (int j = 0; j < kSegment; ++j) {
-      // It may be the next group's, and then goes unused.
-      const Corner<float> corner = SharedAt<Corner<float>>(start + j * kCorner);
-      taken &= (start + j * kCorner < last) & (j == 0 || same_pixel(corner.key));
+      const bool own = start + j * kCorner < last;
+      Corner<float> corner = {};
+      if (own) corner = SharedAt<Corner<float>>(start + j * kCorner);
+      taken &= own & (j == 0 || same_pixel(corner.key));
       at += taken ? kCorner : 0;
       const float share = taken ? corner.share : 0;
       const unsigned row =
@@ -82,6 +83,7 @@ __device__ __forceinline__ void SumSegments(const Patch<T>& patch, int begin, in
         sum[h][0] = sum[h][1] = sum[h][2] = sum[h][3] = 0;
       }
     }
+    __syncwarp();  // The shares have been read.
     const auto keep = [&](int j, float dot) {
       if (start + j * kCorner < at) SharedAt<Corner<float>>(start + j * kCorner).share = dot;
     };
