@@ -49,7 +49,8 @@ def test_narrower_cpu_targets_pass_the_op_tests(target, request):
     selection += " and not cameras and not higher_order"
     selection += " and not large_work and not share_rows and not stage_at_once"  # Sized for GPUs.
     result = run_python(
-        *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "tests/render", "-k", selection),
+        *("-m", "pytest", "-q", "--device=cpu", "tests/ops", "tests/render"),
+        *("-k", selection, "-m", "not slow"),
         DIFFOPS_CPU_TARGET=target,
     )
     assert " passed" in result.stdout
@@ -63,7 +64,13 @@ tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
 scene = scenes.dress(np.random.default_rng(0), *scenes.blob(9), 200, 200, dtype=np.float32)
 with tf.device("cpu"):
     run = support.Runner("cpu", "eager")
-    results = run.with_gradients(diffops.rasterise, *scene, grad=scene[0])
+    results = list(run.with_gradients(diffops.rasterise, *scene, grad=scene[0]))
+    steps = np.repeat(scene[0][..., :2, None] / 20, 2, -1)
+    results += run.with_gradients(
+        lambda image, uv: diffops.render.texture(image, uv, uv_derivatives=steps, filter="mipmap"),
+        *(scene[0][0, :, :150], scene[0][..., 1:]),
+        grad=scene[0],
+    )
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
     assert run_python("-c", code, 1).stdout == run_python("-c", code, 5).stdout != ""

@@ -75,6 +75,17 @@ class PointLanes {
     return {{q[0][i], q[1][i]}, {q[2][i], q[3][i]}, q[4][i], q[5][i], q[6][i], q[7][i]};
   }
 
+  // A bit for each point that has the lower or upper row of a quad in a band. A band is several
+  // stripes of each level, since the points seldom spread evenly over a texture.
+  DIFFOPS_INLINE uint32_t InBand(bool coarser, int row, int band, int bands) const {
+    constexpr int kStripes = 8;
+    const uint32_t has_quad = coarser ? valid & (point.blend > V(0)).Bits() : valid;
+    if (!has_quad || bands == 1) return has_quad;
+    const V place = V::Load(quads_[coarser][2 + row]) * V(kStripes) / V::Load(quads_[coarser][7]);
+    const V owner = Min(Floor((place - Floor(place)) * V(bands)), V(bands - 1));
+    return has_quad & (owner == V(band)).Bits();
+  }
+
  private:
   DIFFOPS_INLINE Point<V> Load(const Lookups<T>& lookups, int64_t image, int64_t first) const {
     T padded[4 * kCount];
@@ -115,18 +126,42 @@ void ForEachVector(const Cpu& cpu, const Lookups<T>& lookups, Body body) {
   });
 }
 
+// As RunLevel, for row y, where each coarser texel is the mean of four finer ones.
+template <bool kUpwards, class T>
+DIFFOPS_INLINE void RunEvenRow(const T* __restrict from, int64_t y, int64_t width, int64_t channels,
+                               T* __restrict to) {
+  const int64_t line = width * channels;
+  from += kUpwards ? 4 * y * line : y / 2 * line / 2;
+  for (int64_t x = 0; x < (kUpwards ? width : width / 2); ++x) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t coarse = x * channels + c, fine = coarse + x * channels;
+      if constexpr (kUpwards) {
+        const T *top = from + fine, *bottom = top + 2 * line;
+        to[coarse] = top[0] / 4 + top[channels] / 4 + bottom[0] / 4 + bottom[channels] / 4;
+      } else {
+        to[fine] += from[coarse] / 4, to[fine + channels] += from[coarse] / 4;
+      }
+    }
+  }
+}
+
 // With kUpwards, makes a level from the one below. Otherwise adds to it the gradient of the one
 // above.
 template <bool kUpwards, class T>
 void RunLevel(const Cpu& cpu, const Lookups<T>& lookups, int level, Pyramid<T> pyramid) {
   const Levels& levels = lookups.levels;
   const int height = levels.height(level), width = levels.width(level);
+  const bool even = (levels.height(level - kUpwards) | levels.width(level - kUpwards)) % 2 == 0;
   const auto rows = [&](auto known, int64_t row, int64_t end) HWY_ATTR {
     const int64_t channels = known ? known : lookups.channels;
     for (; row < end; ++row) {
       const int y = row % height;
       const T* __restrict from = pyramid.Level(lookups, row / height, level + (kUpwards ? -1 : 1));
       T* __restrict to = pyramid.Level(lookups, row / height, level) + y * channels * width;
+      if (even) {
+        RunEvenRow<kUpwards>(from, y, width, channels, to);
+        continue;
+      }
       if (kUpwards) std::fill_n(to, width * channels, T(0));
       for (int x = 0; x < width; ++x, to += channels) {
         const auto add = [&](int64_t texel, T weight) {
@@ -230,29 +265,25 @@ void AddToBand(const Lookups<T>& lookups, int64_t image, int band, int bands, co
     const int64_t count = std::min<int64_t>(Lanes<T>::kCount, lookups.points - first) * channels;
     if (std::all_of(from, from + count, [](T g) { return g == 0; })) continue;
     const PointLanes<T> lanes(lookups, image, first, lookups.points);
-    ForEachBit(lanes.valid, [&](int i) HWY_ATTR {
-      for (int coarser = 0; coarser <= (lanes.blend[i] > 0); ++coarser) {
-        const Quad<T> quad = lanes.QuadOf(i, coarser);
-        const auto owns = [&](int row) {
-          const T place = quad.row[row] * bands;
-          return place >= quad.height * band && place < quad.height * (band + 1);
-        };
-        if (!owns(0) && !owns(1)) continue;
-        const Taps<T> taps(quad, channels);
+    for (int coarser = 0; coarser < 2; ++coarser) {
+      const uint32_t owned[2] = {lanes.InBand(coarser, 0, band, bands),
+                                 lanes.InBand(coarser, 1, band, bands)};
+      ForEachBit(owned[0] | owned[1], [&](int i) HWY_ATTR {
+        const Taps<T> taps(lanes.QuadOf(i, coarser), channels);
         T* level = pyramid.Level(lookups, image, lanes.level[i] + coarser);
         for (int n = 0; n < 4; ++n) {
           const T weight =
               taps.Weight(n / 2, n % 2) * (coarser ? lanes.blend[i] : 1 - lanes.blend[i]);
-          if (weight == 0 || !owns(n / 2)) continue;
+          if (weight == 0 || !(owned[n / 2] >> i & 1)) continue;
           T* __restrict to = level + taps.at[n / 2][n % 2];
           for (int c = 0; c < channels; ++c) to[c] += weight * from[i * channels + c];
         }
-      }
-    });
+      });
+    }
   }
 }
 
-// A texel gets its terms from one task and in the points' order, however many bands there are.
+// A texel gets its terms from one task and in one order, however many bands there are.
 template <class T>
 void GradToTexels(const Cpu& cpu, const Lookups<T>& lookups, const T* grad, T* grad_image) {
   const Pyramid<T> pyramid = {grad_image, static_cast<T*>(cpu.scratch)};
@@ -264,7 +295,7 @@ void GradToTexels(const Cpu& cpu, const Lookups<T>& lookups, const T* grad, T* g
   }
   const int64_t images = lookups.batch / lookups.textures;  // Of one texture.
   const int bands = std::clamp<int64_t>(
-      std::min(CeilDiv(cpu.threads, lookups.textures), images * lookups.points / 4096), 1, 8);
+      std::min(CeilDiv(cpu.threads, lookups.textures), images * lookups.points / 4096), 1, 16);
   auto add = AddToBand<0, T>;
   WithConstant<1, 3, 4>(lookups.channels, [&](auto known) { add = AddToBand<known, T>; });
   cpu.ParallelFor(lookups.textures * bands, [&](int64_t task) {
