@@ -9,11 +9,11 @@
 
 namespace diffops::glue {
 
-// From 32 MiB on, malloc maps a block afresh for every call, and faulting it in 4 KiB at a time can
+// malloc often maps a large block afresh for every call, and faulting it in 4 KiB at a time can
 // take as long as the kernel that fills it. The system may ignore this advice.
 inline void AskForHugePages(void* data, uintptr_t bytes) {
   constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 32 << 20) return;
+  if (bytes < 2 * kHugePage) return;
   const auto start = reinterpret_cast<uintptr_t>(data), first = RoundUp(start, kHugePage);
   madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHugePage * kHugePage,
           MADV_HUGEPAGE);
