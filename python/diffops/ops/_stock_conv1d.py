@@ -25,6 +25,20 @@ def _is_in_cpu_scope() -> bool:
     return "CPU" in tf.identity(tf.constant(0.0)).device.upper()
 
 
+def _suits_tensorflow(dtype: tf.DType, channels: int, strides: int) -> bool:
+    """`channels` is the lesser of the input's and the output's."""
+    if (channels < 16 and strides < 32) or not tf.config.get_visible_devices("GPU"):
+        return False
+    if dtype == tf.float64 or not _has_our_tensor_cores():
+        return channels >= 16
+    if channels < 256 and strides < 32:
+        return False
+    rounded = dtype.size == 2 or tf.config.experimental.tensor_float_32_execution_enabled()
+    # Outside XLA, TensorFlow's op pays for changes of layout and for a separate bias.
+    compiled = tf.__internal__.get_enclosing_xla_context() is not None
+    return rounded and (compiled or channels >= 1024 or strides >= 32)
+
+
 def is_faster(
     inputs: tf.Tensor,
     kernel: tf.Tensor,
@@ -37,10 +51,12 @@ def is_faster(
     data_format: str,
 ) -> bool:
     """False for whatever may be a mistake, so that our own op explains it."""
-    if not tf.config.get_visible_devices("GPU") or not inputs.shape.rank == kernel.shape.rank == 3:
+    if (sizes := kernel.shape).rank != 3:
         return False
-    taps, ins, outs = kernel.shape.as_list()
-    if None in (taps, ins, outs):
+    taps, ins, outs = sizes.as_list()
+    if None in (taps, ins, outs) or not _suits_tensorflow(inputs.dtype, min(ins, outs), strides):
+        return False
+    if inputs.shape.rank != 3:
         return False
     batch, width, channels = inputs.shape.as_list()
     if data_format == "channels_first":
@@ -50,16 +66,8 @@ def is_faster(
     fits = fits and max(span, strides) <= _LARGEST
     sound = fits and channels == ins and all(bias.shape == [outs] for bias in biases)
     supported = groups == 1 and min(strides, dilation_rate) == 1 and (batch or 0) <= 65535
-    if not (sound and supported and taps * ins * outs and batch != 0 and width != 0):
-        return False
-    rounded = inputs.dtype.size == 2 or tf.config.experimental.tensor_float_32_execution_enabled()
-    if inputs.dtype == tf.float64 or not _has_our_tensor_cores():
-        faster = min(ins, outs) >= 16
-    else:
-        # Outside XLA, TensorFlow's op pays for changes of layout and for a separate bias.
-        compiled = tf.__internal__.get_enclosing_xla_context() is not None
-        faster = rounded and (min(ins, outs) >= (256 if compiled else 1024) or strides >= 32)
-    return faster and not _is_in_cpu_scope()
+    has_work = taps * ins * outs > 0 and batch != 0 and width != 0
+    return sound and supported and has_work and not _is_in_cpu_scope()
 
 
 def convolve(
