@@ -12,8 +12,8 @@ from benchmarks.results import Row
 
 METHOD = (
     "Small: eager calls, in turns with an 8 x 8 tf.matmul. Large: calls queued for 0.1 s before "
-    "waiting for the device, the median of 3 rounds, beside 20 rounds of kernels. "
-    "Import: the median of 3 new interpreters."
+    "waiting for the device, the median of 3 rounds (up to 11 on the CPU), beside 20 rounds of "
+    "kernels. Import: the median of 3 new interpreters."
 )
 OPS = [name for name in growth.BASES if name != "stages"]  # That one is several calls.
 _IMPORT = """
@@ -57,7 +57,8 @@ def _large_wall(name: str, settings: Settings) -> Row:
     uploaded = wall_time.Uploaded(case)
     modes = {"tf.function": False, "XLA": True} | ({} if settings.on_gpu else {"eager": None})
     contenders = {label: uploaded.passes(case.call, mode) for label, mode in modes.items()}
-    return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, 3, 0.1)}
+    rounds = 3 if settings.on_gpu else 11
+    return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, rounds, 0.1, 4)}
 
 
 def _import() -> Row:

@@ -14,8 +14,8 @@ from benchmarks.worker import Worker
 
 METHOD = (
     "GPU: kernel time, and the largest sum of one op's inputs, outputs and scratch. CPU: wall time "
-    "through tf.function in processes pinned to cores, and the inputs plus the peak growth of the "
-    "resident set."
+    "through tf.function in processes pinned to cores (for the speed-up, the best of 3 medians), "
+    "and the inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
 
@@ -23,7 +23,8 @@ SIZES = (1, 10)
 def _kernels(name: str, settings: Settings) -> Row:
     row: Row = {"ms": {}, "mib": {}}
     for times in SIZES:
-        timer = settings.timer(repeats=30)
+        # A GPU's clock falls under a long load, so both sizes run about as long.
+        timer = settings.timer(repeats=300 // times)
         row["ms"][f"x{times}"], results = growth.grown(name, True, times).time_kernels(timer)
         require_finite(results)
         row["mib"][f"x{times}"] = timer.peak_bytes / MIB
@@ -36,9 +37,9 @@ def _pinned(cores: list[int], **environment: str) -> Worker:
 
 
 def _cores(name: str, workers: dict[int, Worker]) -> Row:
-    """The counts of cores take turns, so that a busy spell falls on all alike."""
+    """The counts of cores take turns. A busy host only adds time, so the best round counts."""
     rounds = [[worker.ask(f"time {name} 1")["1"] for worker in workers.values()] for _ in range(3)]
-    return {"ms": dict(zip(map(str, workers), np.median(rounds, 0).tolist(), strict=True))}
+    return {"ms": dict(zip(map(str, workers), np.min(rounds, 0).tolist(), strict=True))}
 
 
 def _sizes(name: str, timer: Worker, meter: Worker) -> Row:
