@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tf_ops/core/op.h"
 #include "tf_ops/inner_product/quantized.h"
 #include "tf_ops/inner_product/shapes.h"
 
