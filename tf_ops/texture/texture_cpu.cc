@@ -75,13 +75,15 @@ class PointLanes {
     return {{q[0][i], q[1][i]}, {q[2][i], q[3][i]}, q[4][i], q[5][i], q[6][i], q[7][i]};
   }
 
-  // A bit for each point that has the lower or upper row of a quad in a band. A band is several
-  // stripes of each level, since the points seldom spread evenly over a texture.
+  // A bit for each point that has the lower or upper row of a quad in a band. Points seldom spread
+  // evenly over a texture, so a band is several stripes, which shift from one level to the next.
   DIFFOPS_INLINE uint32_t InBand(bool coarser, int row, int band, int bands) const {
     constexpr int kStripes = 8;
     const uint32_t has_quad = coarser ? valid & (point.blend > V(0)).Bits() : valid;
     if (!has_quad || bands == 1) return has_quad;
-    const V place = V::Load(quads_[coarser][2 + row]) * V(kStripes) / V::Load(quads_[coarser][7]);
+    const V period = V(kStripes) / V::Load(quads_[coarser][7]);
+    const V shift = V(T(0.5)) * (point.level + V(T(coarser)));
+    const V place = MulAdd(V::Load(quads_[coarser][2 + row]), period, shift);
     const V owner = Min(Floor((place - Floor(place)) * V(bands)), V(bands - 1));
     return has_quad & (owner == V(band)).Bits();
   }
