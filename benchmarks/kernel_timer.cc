@@ -22,7 +22,7 @@ struct HostTensor {
 struct Timing {
   const char *op, *attributes;
   const HostTensor* tensors;  // The inputs, then the outputs.
-  int64_t inputs, outputs, deterministic, tf32, repeats;
+  int64_t inputs, outputs, deterministic, tf32, repeats, round_calls;
   double median_ms;
   int64_t scratch_bytes;
 };
@@ -40,18 +40,17 @@ std::shared_ptr<void> AllocatePoisoned(int64_t bytes) {
 
 // Calls are timed in rounds. The stream is held until a whole round is queued, so that the host's
 // time to launch does not count.
-double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
-  constexpr int kCalls = 10;
+double MedianMilliseconds(const Op& op, const Call& call, int repeats, int round_calls) {
   cudaEvent_t start, end;
   CheckCuda(cudaEventCreate(&start));
   CheckCuda(cudaEventCreate(&end));
-  std::vector<float> times(CeilDiv(repeats, kCalls));
+  std::vector<float> times(CeilDiv(repeats, round_calls));
   for (float& time : times) {
     const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
     CheckCuda(cudaLaunchHostFunc(nullptr, hold, nullptr));
     op.Run(call);
     CheckCuda(cudaEventRecord(start));
-    for (int i = 0; i < kCalls; ++i) op.Run(call);
+    for (int i = 0; i < round_calls; ++i) op.Run(call);
     CheckCuda(cudaEventRecord(end));
     CheckCuda(cudaEventSynchronize(end));
     CheckCuda(cudaEventElapsedTime(&time, start, end));
@@ -59,7 +58,7 @@ double MedianMilliseconds(const Op& op, const Call& call, int repeats) {
   CheckCuda(cudaEventDestroy(start));
   CheckCuda(cudaEventDestroy(end));
   std::sort(times.begin(), times.end());
-  return times[times.size() / 2] / kCalls;
+  return times[times.size() / 2] / round_calls;
 }
 
 void Time(Timing& timing) {
@@ -84,7 +83,8 @@ void Time(Timing& timing) {
   call.SetScratch(memory.emplace_back(AllocatePoisoned(timing.scratch_bytes)).get());
   op.Run(call);
   // A profiler needs only that one call.
-  timing.median_ms = timing.repeats ? MedianMilliseconds(op, call, timing.repeats) : 0;
+  timing.median_ms =
+      timing.repeats ? MedianMilliseconds(op, call, timing.repeats, timing.round_calls) : 0;
   for (int i = timing.inputs; i < timing.inputs + timing.outputs; ++i) {
     const HostTensor& host = timing.tensors[i];
     CheckCuda(cudaMemcpy(host.data, memory[i].get(), host.bytes, cudaMemcpyDeviceToHost));

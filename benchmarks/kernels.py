@@ -33,6 +33,7 @@ class _Timing(ctypes.Structure):
         ("deterministic", ctypes.c_int64),
         ("tf32", ctypes.c_int64),
         ("repeats", ctypes.c_int64),
+        ("round_calls", ctypes.c_int64),
         ("median_ms", ctypes.c_double),
         ("scratch_bytes", ctypes.c_int64),
     )
@@ -46,6 +47,7 @@ class KernelTimer:
     repeats: int = 50
     deterministic: bool = False
     tf32: bool = False
+    round_calls: int = 10  # The GPU rests between rounds, and its clock falls in a long one.
     milliseconds: list[float] = field(default_factory=list)
     scratch_bytes: int = 0
     peak_bytes: int = 0  # Of one op's inputs, outputs and scratch.
@@ -74,7 +76,7 @@ class KernelTimer:
         tensors = (_Tensor * (len(inputs) + len(outputs)))(*map(_describe, inputs + outputs))
         timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
         timing.deterministic, timing.tf32 = self.deterministic, self.tf32
-        timing.repeats = self.repeats
+        timing.repeats, timing.round_calls = self.repeats, self.round_calls
         function = ctypes.CDLL(str(self.library)).diffops_time_kernel
         function.restype = ctypes.c_char_p
         if error := function(ctypes.byref(timing)):

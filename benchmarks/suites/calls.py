@@ -12,8 +12,8 @@ from benchmarks.results import Row
 
 METHOD = (
     "Small: eager calls, in turns with an 8 x 8 tf.matmul. Large: calls queued for 0.1 s before "
-    "waiting for the device, the median of 3 rounds (up to 11 on the CPU), beside 20 rounds of "
-    "kernels. Import: the median of 3 new interpreters."
+    "waiting for the device, the median of 3 rounds (up to 11 on the CPU), beside kernels in "
+    "3 rounds of 60 calls. Import: the median of 3 new interpreters."
 )
 OPS = [name for name in growth.BASES if name != "stages"]  # That one is several calls.
 _IMPORT = """
@@ -45,7 +45,8 @@ def _large_case(name: str, on_gpu: bool) -> Case:
 
 def _large_kernels(name: str, settings: Settings) -> Row:
     # A GPU's clock falls under a long load, so this runs about as long as the wall times do.
-    times, results = _large_case(name, settings.on_gpu).time_kernels(settings.timer(repeats=200))
+    timer = settings.timer(repeats=180, round_calls=60)
+    times, results = _large_case(name, settings.on_gpu).time_kernels(timer)
     require_finite(results)
     return {"ms": {"diffops": times}}
 

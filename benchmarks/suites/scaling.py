@@ -13,9 +13,9 @@ from benchmarks.results import Row
 from benchmarks.worker import Worker
 
 METHOD = (
-    "GPU: kernel time, and the largest sum of one op's inputs, outputs and scratch. CPU: wall time "
-    "through tf.function in processes pinned to cores (for the speed-up, the best of 3 medians), "
-    "and the inputs plus the peak growth of the resident set."
+    "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
+    "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores (for the "
+    "speed-up, the best of 3 medians), and the inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
 
@@ -23,8 +23,8 @@ SIZES = (1, 10)
 def _kernels(name: str, settings: Settings) -> Row:
     row: Row = {"ms": {}, "mib": {}}
     for times in SIZES:
-        # A GPU's clock falls under a long load, so both sizes run about as long.
-        timer = settings.timer(repeats=300 // times)
+        calls = 200 // times  # So that both sizes load the GPU for as long.
+        timer = settings.timer(repeats=3 * calls, round_calls=calls)
         row["ms"][f"x{times}"], results = growth.grown(name, True, times).time_kernels(timer)
         require_finite(results)
         row["mib"][f"x{times}"] = timer.peak_bytes / MIB
