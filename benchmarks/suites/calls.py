@@ -39,8 +39,9 @@ def _floor(settings: Settings) -> Row:
 
 
 def _large_case(name: str, on_gpu: bool) -> Case:
-    """On the GPU the forward pass must outlast the host's share of a call."""
-    return growth.grown(name, on_gpu, {"antialias": 2, "int8": 16}.get(name, 10) if on_gpu else 2)
+    """On the GPU the forward pass takes over 1 ms, to outlast a slow host's share of a call."""
+    times = {"antialias": 2, "conv1d": 10, "inner_product": 10, "attention": 10, "int8": 16}
+    return growth.grown(name, on_gpu, times.get(name, 24) if on_gpu else 2)
 
 
 def _large_kernels(name: str, settings: Settings) -> Row:
