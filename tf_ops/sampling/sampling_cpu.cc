@@ -222,16 +222,8 @@ void SampleGrad(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, Samplin
   const int64_t cost =
       std::min(ItemCost(s), kTaskCost) * s.queries + int64_t{s.pixels} * s.channels + 1;
   const int parts = std::max<int64_t>(std::min(cpu.threads / s.slices(), cost / kTaskCost), 1);
-  // Where neighbouring heads share cache lines, threads should not add to them at the same time.
-  const bool share_lines = s.channels * sizeof(Wide<T>) % 64;
-  const auto slice_in_turn = [&](int64_t turn) {
-    if (!share_lines) return turn;
-    const int64_t rank = turn / s.batch, evens = CeilDiv(s.heads, 2);
-    return turn % s.batch * s.heads + (rank < evens ? 2 * rank : 2 * (rank - evens) + 1);
-  };
   cpu.ParallelRanges(s.slices() * parts, kTaskCost / cost, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i)
-      gradient(s, levels.data(), in, out, sums, slice_in_turn(i / parts), i % parts, parts);
+    for (; i < end; ++i) gradient(s, levels.data(), in, out, sums, i / parts, i % parts, parts);
   });
 }
 
