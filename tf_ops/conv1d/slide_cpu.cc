@@ -340,8 +340,10 @@ void SlideAll(const Cpu& cpu, const CpuSlide& slide, const T* source, const T* k
   const double row_cost =
       (slide.windows.taps * (slide.depthwise ? 4.0 : slide.source.channels) + 16) * slide.groups *
       columns;
+  // Enough that a thread seldom waits long for another's last task.
+  const int tasks = std::max(8 * cpu.threads + 1, cpu.threads > 1 ? 64 : 0);
   const int64_t grain =
-      RoundUp(std::max<int64_t>((1 << 21) / row_cost, CeilDiv(rows * parts, 8 * cpu.threads + 1)),
+      RoundUp(std::max<int64_t>((1 << 21) / row_cost, CeilDiv(rows * parts, tasks)),
               slide.winograd.is_used() ? slide.winograd.size * kBlockRows : 24);
   const int64_t ranges = CeilDiv(rows, grain);
   cpu.ParallelFor(parts * ranges, [&](int64_t i) HWY_ATTR {

@@ -88,7 +88,7 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   const int64_t share = CeilDiv(depth, parts);
   const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
   const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
-  while (down * across * parts < 4 * (cpu.threads - 1) &&
+  while (down * across * parts < std::min(8 * (cpu.threads - 1), 4 * cpu.threads) &&
          (height() + 16) * width() * share > 2 * kLeastWork &&
          (height() > kLeftRows || width() > 64)) {
     (height() > kLeftRows && (height() > width() || width() <= 64) ? down : across) *= 2;
