@@ -23,6 +23,14 @@ struct FloatProblem {
   Number* results;  // [part][rows, columns], or null if there is one part.
   Number* sums;     // [part][p.sums()], which start as zero.
 
+  Upcoming LeftAt(int64_t row, int64_t k) const {
+    return p.left_transposed ? Upcoming() : Upcoming(operands.left, row, k, p.depth);
+  }
+
+  Upcoming ResultAt(int64_t row, int64_t column) const {
+    return results ? Upcoming() : Upcoming(operands.result, row, column, p.columns);
+  }
+
   void PackLeft(const ProductTile& tile, int64_t row, int64_t rows, int64_t k, int64_t depth,
                 Number* to) const {
     const auto left = p.left_transposed ? Strided<const T>{operands.left, 1, p.rows}

@@ -79,6 +79,10 @@ struct QuantizedProblem {
 
   const Quantized& q;
 
+  // Nothing is fetched ahead.
+  Upcoming LeftAt(int64_t, int64_t) const { return {}; }
+  Upcoming ResultAt(int64_t, int64_t) const { return {}; }
+
   void PackLeft(const ProductTile&, int64_t row, int64_t rows, int64_t k, int64_t depth,
                 Number* to) const {
     const uint8_t* from = q.inputs + row * q.depth + 2 * k;

@@ -4,6 +4,7 @@
 // - `PackLeft` copies a block of the left operand, as lines kLeftPitch apart.
 // - `PackRight` copies a block of the right operand, as panels.
 // - `Finish` takes finished sums to the result.
+// - `LeftAt` and `ResultAt` say where `PackLeft` will read and `Finish` will write.
 #if defined(DIFFOPS_INNER_PRODUCT_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
 #undef DIFFOPS_INNER_PRODUCT_TILES_INL_H_
@@ -30,9 +31,32 @@ struct ProductTile {
   int64_t row, rows, column, columns, part, begin, end;
 };
 
+// Rows that are wanted soon, and whose next kBytes are fetched while a panel is multiplied. They
+// may lie past the end of their matrix.
+class Upcoming {
+ public:
+  Upcoming() = default;
+  template <class T>
+  Upcoming(const T* matrix, int64_t row, int64_t column, int64_t columns)
+      : address_(reinterpret_cast<uintptr_t>(matrix) + (row * columns + column) * sizeof(T)),
+        step_(columns * sizeof(T)) {}
+
+  DIFFOPS_INLINE void FetchRows(int rows) {
+    for (; step_ && rows > 0; --rows, address_ += step_) {
+      for (int i = 0; i < kBytes; i += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(address_ + i), 0, 2);
+    }
+  }
+
+ private:
+  static constexpr int kBytes = sizeof(float) * kPanel<float>;
+  uintptr_t address_ = 0, step_ = 0;
+};
+
 template <class A, int kVectors>
 HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int64_t depth,
-                                bool add, A* to, int64_t pitch) {
+                                bool add, A* to, int64_t pitch, Upcoming next_left,
+                                Upcoming result) {
   for (; rows > 0; rows -= kBlockRows, left += kBlockRows * kLeftPitch, to += kBlockRows * pitch) {
     const A* lines[kBlockRows];
     for (int i = 0; i < kBlockRows; ++i) {
@@ -40,7 +64,10 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
       __builtin_prefetch(to + i * pitch);
     }
     Block<A, kVectors> block;
-    block.Add(lines, 0, 1, panel, depth);
+    next_left.FetchRows(kBlockRows);
+    block.Add(lines, 0, 1, panel, depth / 2);
+    result.FetchRows(kBlockRows);
+    block.Add(lines, depth / 2, 1, panel + depth / 2 * kPanel<A>, depth - depth / 2);
     block.ForEach([&](int i, int j, Lanes<A> sum) HWY_ATTR {
       add ? AddTo(to + i * pitch + j, sum) : sum.Store(to + i * pitch + j);
     });
@@ -68,9 +95,13 @@ void MultiplyTile(Problem problem, const ProductTile& tile, int64_t step) {
       std::fill(left.data() + rows * kLeftPitch,
                 left.data() + RoundUp(rows, kBlockRows) * kLeftPitch, A(0));
       for (int64_t j = 0; j < tile.columns; j += kPanel<A>) {
+        const bool more_rows = row + rows < tile.rows && j < depth, last = k + depth == tile.end;
+        const auto next_left =
+            more_rows ? problem.LeftAt(tile.row + row + rows, k + j) : Upcoming();
+        const auto result = last ? problem.ResultAt(tile.row + row, tile.column + j) : Upcoming();
         WithPanelVectors<A>(tile.columns - j, [&](auto vectors) HWY_ATTR {
           MultiplyPanel<A, vectors>(left.data(), rows, right.data() + j * depth, depth,
-                                    k > tile.begin, to + j, pitch);
+                                    k > tile.begin, to + j, pitch, next_left, result);
         });
       }
       if (k + depth == tile.end) problem.Finish(tile, tile.row + row, rows, to, pitch);
