@@ -50,12 +50,18 @@ struct Block {
     }
   }
 
-  // Row i of the left operand is rows[i][first + k * step], for k below `depth`.
+  // Row i of the left operand is rows[i][first + k * step], for k below `depth`. A panel that
+  // does not stay in L1 is fetched kAhead steps early.
+  template <int kAhead = 0>
   DIFFOPS_INLINE void Add(const A* const (&rows)[kBlockRows], int64_t first, int64_t step,
                           const A* panel, int64_t depth) {
     const A* const end = panel + depth * kPanel<A>;
 #pragma GCC unroll 2
     for (; panel != end; panel += kPanel<A>, first += step) {
+      for (size_t i = 0; kAhead > 0 && i < kVectors * sizeof(V); i += 64) {
+        const uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + kAhead * kPanel<A> * sizeof(A);
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + i));
+      }
       V right[kVectors];
       DIFFOPS_UNROLL
       for (int j = 0; j < kVectors; ++j) right[j] = V::Load(panel + j * V::kCount);

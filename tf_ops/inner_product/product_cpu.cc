@@ -51,10 +51,11 @@ struct FloatProblem {
                                           : Strided<const T>{operands.right, p.columns, 1};
     // A few rows at a time, so that memory is read in order.
     const int64_t step = p.right_transposed ? kTileDepth : 8;
+    const int64_t fetched = p.right_transposed ? 0 : tile.end - k;
     for (int64_t i = 0; i < depth; i += step) {
       for (int64_t j = 0; j < tile.columns; j += kWidth) {
-        for (int64_t next = i + step; next < std::min(i + 2 * step, depth); ++next) {
-          __builtin_prefetch(right.From(k + next, tile.column + j).data);
+        for (int64_t next = i + step; next < std::min(i + 2 * step, fetched); ++next) {
+          Upcoming(operands.right, k + next, tile.column + j, p.columns).FetchRows(1);
         }
         CopyMatrix(right.From(k + i, tile.column + j), std::min(step, depth - i),
                    std::min(kWidth, tile.columns - j),
@@ -104,9 +105,10 @@ void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, 
       ActivateRows(sums, 0, line, Activation::kLinear, 1, p.sums(), sums, 0);
     }
   } else {
-    // Few rows wait for the right operand, which comes soonest in long runs.
+    // Few rows wait for the right operand, which comes soonest in long runs. Otherwise wide tiles
+    // pack the left operand seldom, which is dear when it is transposed.
     const bool streams = p.rows <= kLeftRows && !p.right_transposed;
-    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64} : Blocking{};
+    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64, 2} : Blocking{576, 512};
     MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
                   parts, blocking);
   }

@@ -21,9 +21,11 @@ namespace diffops::HWY_NAMESPACE {
 
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
 
-// The largest tile, and how much of its depth is packed at a time: at most kTileDepth.
+// The largest tile, and how much of its depth is packed at a time: at most kTileDepth. Tiles shrink
+// until each thread has its share of them.
 struct Blocking {
   int64_t rows = 1152, columns = 256, depth = kTileDepth;
+  int tiles_per_thread = 4;
 };
 
 // `part` numbers the ranges into which the depth is divided.
@@ -31,8 +33,8 @@ struct ProductTile {
   int64_t row, rows, column, columns, part, begin, end;
 };
 
-// Rows that are wanted soon, and whose next kBytes are fetched while a panel is multiplied. They
-// may lie past the end of their matrix.
+// Rows that are wanted soon, and whose next kBytes are fetched early. They may lie past the end of
+// their matrix.
 class Upcoming {
  public:
   Upcoming() = default;
@@ -57,6 +59,7 @@ template <class A, int kVectors>
 HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int64_t depth,
                                 bool add, A* to, int64_t pitch, Upcoming next_left,
                                 Upcoming result) {
+  constexpr int kAhead = HWY_TARGET == HWY_AVX3 ? 16 : 0;  // Only there does a panel fill L1.
   for (; rows > 0; rows -= kBlockRows, left += kBlockRows * kLeftPitch, to += kBlockRows * pitch) {
     const A* lines[kBlockRows];
     for (int i = 0; i < kBlockRows; ++i) {
@@ -65,9 +68,10 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
     }
     Block<A, kVectors> block;
     next_left.FetchRows(kBlockRows);
-    block.Add(lines, 0, 1, panel, depth / 2);
+    block.template Add<kAhead>(lines, 0, 1, panel, depth / 2);
     result.FetchRows(kBlockRows);
-    block.Add(lines, depth / 2, 1, panel + depth / 2 * kPanel<A>, depth - depth / 2);
+    block.template Add<kAhead>(lines, depth / 2, 1, panel + depth / 2 * kPanel<A>,
+                               depth - depth / 2);
     block.ForEach([&](int i, int j, Lanes<A> sum) HWY_ATTR {
       add ? AddTo(to + i * pitch + j, sum) : sum.Store(to + i * pitch + j);
     });
@@ -119,8 +123,8 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   const int64_t share = CeilDiv(depth, parts);
   const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
   const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
-  while (down * across * parts < std::min(8 * (cpu.threads - 1), 4 * cpu.threads) &&
-         (height() + 16) * width() * share > 2 * kLeastWork &&
+  const int wanted = cpu.threads > 1 ? blocking.tiles_per_thread * cpu.threads : 1;
+  while (down * across * parts < wanted && (height() + 16) * width() * share > 2 * kLeastWork &&
          (height() > kLeftRows || width() > 64)) {
     (height() > kLeftRows && (height() > width() || width() <= 64) ? down : across) *= 2;
   }
