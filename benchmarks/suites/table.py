@@ -87,7 +87,9 @@ def _wall(name: str, settings: Settings) -> Row:
             case.check([x.numpy() for x in contenders[label][-1]()])
     if not settings.on_gpu:
         contenders |= {label: [step] for label, step in case.cpu_peers().items()}
-    return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, 3 if settings.on_gpu else 7)}
+    rounds, seconds = (3, 1.0) if settings.on_gpu else (7, 12.0)
+    times = wall_time.milliseconds(contenders, settings.on_gpu, rounds, step_seconds=seconds)
+    return {"ms": times}
 
 
 def jobs(settings: Settings) -> list[Job]:
