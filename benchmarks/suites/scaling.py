@@ -15,7 +15,7 @@ from benchmarks.worker import Worker
 METHOD = (
     "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
     "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores (for the "
-    "speed-up, the best of 3 medians), and the inputs plus the peak growth of the resident set."
+    "speed-up, the best of 7 medians), and the inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
 
@@ -36,9 +36,10 @@ def _pinned(cores: list[int], **environment: str) -> Worker:
     return Worker(command, {**os.environ, **environment})
 
 
-def _cores(name: str, workers: dict[int, Worker]) -> Row:
+def _cores(name: str, times: int, workers: dict[int, Worker]) -> Row:
     """The counts of cores take turns. A busy host only adds time, so the best round counts."""
-    rounds = [[worker.ask(f"time {name} 1")["1"] for worker in workers.values()] for _ in range(3)]
+    question = f"time {name} {times}"
+    rounds = [[worker.ask(question)[str(times)] for worker in workers.values()] for _ in range(7)]
     return {"ms": dict(zip(map(str, workers), np.min(rounds, 0).tolist(), strict=True))}
 
 
@@ -59,7 +60,11 @@ def jobs(settings: Settings) -> list[Job]:
     # With these, freed tensors go back to the system at once.
     meter = _pinned(cores, TF_ENABLE_ONEDNN_OPTS="0", MALLOC_MMAP_THRESHOLD_="65536")
     return [
-        *(Job("cores", name, partial(_cores, name, workers)) for name in growth.BASES),
+        *(
+            Job("cores", name + f"/x{times}" * (times > 1), partial(_cores, name, times, workers))
+            for name in growth.BASES
+            for times in SIZES
+        ),
         *(
             Job("sizes", name, partial(_sizes, name, workers[len(cores)], meter))
             for name in growth.NAMES
