@@ -1,12 +1,14 @@
 """The worker of the suite `scaling`. Its arguments are the cores that it may use.
 
-It answers `time NAME SIZE..` and `memory NAME SIZE..` for each size.
+It answers `time NAME SIZE`, with one round of each pass, and `memory NAME SIZE`.
 """
 
+import functools
 import os
 import re
 import sys
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from benchmarks.results import Row
@@ -25,15 +27,32 @@ def _peak_mib(step: Any, input_bytes: int) -> float:
     return _status_mib("VmHWM") - before + input_bytes / 2**20
 
 
-def _answer(question: str) -> Row:
+@functools.lru_cache(2)
+def _warm(name: str, size: int) -> tuple[list[Any], int]:
+    """The passes, each called once, and the bytes of their inputs."""
     from benchmarks import growth, wall_time
 
-    kind, name, *sizes = question.split()
-    cases = {size: growth.grown(name, False, int(size)) for size in sizes}
-    steps = {size: wall_time.Uploaded(case).passes(case.call) for size, case in cases.items()}
+    case = growth.grown(name, False, size)
+    steps = wall_time.Uploaded(case).passes(case.call)
+    for step in steps:
+        step()
+    return steps, case.tensor_bytes()
+
+
+def _milliseconds(step: Any) -> float:
+    start, calls = perf_counter(), 0
+    while (seconds := perf_counter() - start) < 0.1:
+        step()
+        calls += 1
+    return 1000 * seconds / calls
+
+
+def _answer(question: str) -> Row:
+    kind, name, size = question.split()
+    steps, input_bytes = _warm(name, int(size))
     if kind == "time":
-        return wall_time.milliseconds(steps, False, rounds=5, step_seconds=0.4)
-    return {size: _peak_mib(steps[size][-1], case.tensor_bytes()) for size, case in cases.items()}
+        return {"ms": [_milliseconds(step) for step in steps]}
+    return {"mib": _peak_mib(steps[-1], input_bytes)}
 
 
 if __name__ == "__main__":

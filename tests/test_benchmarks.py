@@ -17,7 +17,7 @@ from benchmarks import cliffs, inner_product, jobs, networks, random_shapes, tar
 from benchmarks.kernels import KernelTimer
 from benchmarks.report import pages
 from benchmarks.results import FOLDER, Results, read_folder
-from benchmarks.suites import shapes, table
+from benchmarks.suites import scaling, shapes, table
 from benchmarks.worker import Worker
 from diffops._library import kernels
 from tests.support import ROOT, run_python
@@ -167,6 +167,13 @@ def test_a_slow_step_is_cut_short_and_a_quick_one_is_queued(monkeypatch):
     assert calls.count(4) == 2 and calls.count(2**-10) > 100
 
 
+def test_a_ratio_survives_a_drifting_host_and_a_disturbed_round():
+    one = iter([[10, 30], [20, 60], [40, 120]])
+    two = iter([[50, 150], [10, 20], [20, 40]])
+    times = scaling.in_turns({"1": one.__next__, "2": two.__next__}, 3)
+    assert times == {"1": [20, 60], "2": [10, pytest.approx(20)]}
+
+
 def test_a_failing_row_is_stored_and_the_others_run(tmp_path):
     def look_at_the_file():
         assert "error" in read_folder(tmp_path)[0].sections["wall"]["bad"]
@@ -224,9 +231,9 @@ def test_the_other_suites_are_judged_by_their_limits():
         tables["table"]["Workloads"], "encoder"
     )
     assert line_of(tables["calls"]["Calls"], "int8").endswith("| 2.50: **missed** |")
-    scaling = tables["scaling"]["Scaling"]
-    assert line_of(scaling, "int8").endswith("| 1.80: met | 9.00 |")
-    assert line_of(scaling, "dcnv4").endswith("| 11.0 / 13.0: **missed** | 5 | 10.0: met |")
+    growth = tables["scaling"]["Scaling"]
+    assert line_of(growth, "int8").endswith("| 1.80: met | 9.00 |")
+    assert line_of(growth, "dcnv4").endswith("| 11.0 / 13.0: **missed** | 5 | 10.0: met |")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -14,10 +15,11 @@ from benchmarks.worker import Worker
 
 METHOD = (
     "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
-    "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores (for the "
-    "speed-up, the best of 7 medians), and the inputs plus the peak growth of the resident set."
+    "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores (the "
+    "median ratio within 15 rounds), and the inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
+ROUNDS = 15
 
 
 def _kernels(name: str, settings: Settings) -> Row:
@@ -36,17 +38,32 @@ def _pinned(cores: list[int], **environment: str) -> Worker:
     return Worker(command, {**os.environ, **environment})
 
 
+def in_turns(timers: Mapping[str, Callable[[], list[float]]], rounds: int) -> Row:
+    """The first timer's median, and for each other timer that times its median ratio to the first.
+
+    A shared host's speed drifts within seconds, so only the times of one round are compared.
+    """
+    times = np.array([[timer() for timer in timers.values()] for _ in range(rounds)])
+    scaled = np.median(times[:, 0], 0) * np.median(times / times[:, :1], 0)
+    return dict(zip(timers, scaled.tolist(), strict=True))
+
+
+def _time(worker: Worker, name: str, times: int) -> list[float]:
+    return list(worker.ask(f"time {name} {times}")["ms"])
+
+
 def _cores(name: str, times: int, workers: dict[int, Worker]) -> Row:
-    """The counts of cores take turns. A busy host only adds time, so the best round counts."""
-    question = f"time {name} {times}"
-    rounds = [[worker.ask(question)[str(times)] for worker in workers.values()] for _ in range(7)]
-    return {"ms": dict(zip(map(str, workers), np.min(rounds, 0).tolist(), strict=True))}
+    timers = {str(count): partial(_time, worker, name, times) for count, worker in workers.items()}
+    return {"ms": in_turns(timers, ROUNDS)}
 
 
 def _sizes(name: str, timer: Worker, meter: Worker) -> Row:
-    sizes = " ".join(map(str, SIZES))
-    answers = {"ms": timer.ask(f"time {name} {sizes}"), "mib": meter.ask(f"memory {name} {sizes}")}
-    return {key: {f"x{times}": x for times, x in found.items()} for key, found in answers.items()}
+    return {
+        "ms": in_turns(
+            {f"x{times}": partial(_time, timer, name, times) for times in SIZES}, ROUNDS
+        ),
+        "mib": {f"x{times}": meter.ask(f"memory {name} {times}")["mib"] for times in SIZES},
+    }
 
 
 def jobs(settings: Settings) -> list[Job]:
