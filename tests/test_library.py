@@ -74,3 +74,33 @@ with tf.device("cpu"):
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
     assert run_python("-c", code, 1).stdout == run_python("-c", code, 5).stdout != ""
+
+
+def test_threads_that_divide_one_head_give_the_sampling_gradients_of_one_thread():
+    code = """
+import hashlib, sys, numpy as np, tensorflow as tf, diffops
+from tests import support
+tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
+rng, run, results = np.random.default_rng(0), support.Runner("cpu", "eager"), []
+shapes = np.array([(61, 67), (0, 3), (9, 5), (1, 2)])
+for dtype in np.float16, np.float32, np.float64:
+    def draw(*shape):
+        return rng.uniform(-0.2, 1.2, shape).astype(dtype)
+    with tf.device("cpu"):
+        for queries, sampling in (4134, "bilinear"), (3001, "discrete"):
+            results += run.with_gradients(
+                lambda value, *x: diffops.deformable_attention(
+                    value, shapes, *x, softmax=True, sampling=sampling
+                ),
+                *(draw(1, 4134, 1, 19), draw(1, queries, 1, 4, 5, 2), draw(1, queries, 1, 4, 5)),
+                grad=draw(1, queries, 19),
+            )
+        results += run.with_gradients(
+            diffops.deformable_conv2d,
+            *(draw(1, 83, 71, 19), 9 * draw(1, 83, 71, 1, 9, 2) - 4, draw(1, 83, 71, 1, 9)),
+            grad=draw(1, 83, 71, 19),
+            kernel_size=3,
+        )
+print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
+"""
+    assert run_python("-c", code, 1).stdout == run_python("-c", code, 7).stdout != ""

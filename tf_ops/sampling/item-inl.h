@@ -12,6 +12,7 @@
 
 #include "tf_ops/core/floats-inl.h"
 #include "tf_ops/sampling/levels.h"
+#include "tf_ops/sampling/slice_part.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
@@ -68,7 +69,7 @@ class Item {
   int64_t index;
   std::vector<A> weights;
 
-  Item(const Sampling& s, const Level* levels, SamplingInputs<T> in)
+  Item(const Sampling& s, const Level* levels, SamplingInputs<T> in, SlicePart part = {})
       : s(s),
         padded(CeilDiv(s.points, V::kCount) * V::kCount),
         weights(padded + V::kCount),
@@ -86,14 +87,14 @@ class Item {
         block.size[axis][i] = frame.size;
       }
       block.start[i] = frames.start, block.width[i] = frames.width;
+      const auto [first, end] = part.Of(levels[level].end() - levels[level].start);
+      block.first[i] = frames.start + first, block.end[i] = frames.start + end;
     }
   }
 
   // `outputs` is the output or its gradient.
   DIFFOPS_INLINE void Load(const Slice& slice, int rank, const T* outputs) {
-    // Strips jump about in memory, which the processor does not foresee.
-    const int64_t soon =
-        slice.Item(s, QueryAt(s, levels_, std::min(rank + 4, s.queries - 1)).index);
+    const int64_t soon = Soon(slice, rank);
     PrefetchRow(in_.positions.data, soon, 2 * s.points * (in_.positions.narrow ? 2 : sizeof(A)));
     PrefetchRow(in_.weights.data, soon, s.points * (in_.weights.narrow ? 2 : sizeof(A)));
     PrefetchRow(outputs, soon, s.channels * sizeof(T));
@@ -117,6 +118,41 @@ class Item {
         hn::StoreU(hn::Add(row, ToInts(tap.x.pixel[k % 2])), d, block.pixel[k]);
         tap.Share(k, V::Load(&weights[p])).Store(block.share[k]);
         block.inside[k] = tap.Inside(k).Bits();
+      }
+    }
+  }
+
+  // Whether an item has a corner on a row of the part. It costs a fraction of Load.
+  DIFFOPS_INLINE bool NearPart(const Slice& slice, int rank) {
+    PrefetchRow(in_.positions.data, Soon(slice, rank),
+                2 * s.points * (in_.positions.narrow ? 2 : sizeof(A)));
+    const Query query = QueryAt(s, levels_, rank);
+    Read<T>(in_.positions, 2 * slice.Item(s, query.index) * s.points, 2 * s.points,
+            positions_.data());
+    const IntTag d;
+    for (int p = 0; p < s.points; p += V::kCount) {
+      const Block& block = blocks_[p / V::kCount];
+      V x, y;
+      hn::LoadInterleaved2(typename V::Tag(), &positions_[2 * p], x.raw, y.raw);
+      const Span<V> rows = {block.FrameOf(1), y, V(query.y), s.discrete};
+      const auto width = hn::LoadU(d, block.width), start = hn::LoadU(d, block.start);
+      const auto top = hn::MulAdd(ToInts(rows.pixel[0]), width, start);
+      const auto bottom = hn::MulAdd(ToInts(rows.pixel[1]), width, hn::Add(start, width));
+      if (!hn::AllFalse(d, hn::And(hn::Lt(top, hn::LoadU(d, block.end)),
+                                   hn::Gt(bottom, hn::LoadU(d, block.first)))))
+        return true;
+    }
+    return false;
+  }
+
+  // From here on, corners on the pixels of other parts count as outside.
+  DIFFOPS_INLINE void KeepToPart() {
+    const IntTag d;
+    for (Block& block : blocks_) {
+      for (int k = 0; k < 4; ++k) {
+        const auto pixel = hn::LoadU(d, block.pixel[k]);
+        block.inside[k] &= hn::BitsFromMask(d, hn::And(hn::Ge(pixel, hn::LoadU(d, block.first)),
+                                                       hn::Lt(pixel, hn::LoadU(d, block.end))));
       }
     }
   }
@@ -175,6 +211,7 @@ class Item {
   struct Block {
     A scale[2][V::kCount], shift[2][V::kCount], size[2][V::kCount];
     int32_t start[V::kCount], width[V::kCount];
+    int32_t first[V::kCount], end[V::kCount];  // The part's pixels.
     A share[4][V::kCount], right[V::kCount], down[V::kCount];
     int32_t pixel[4][V::kCount];
     uint32_t inside[4];
@@ -184,12 +221,9 @@ class Item {
     }
   };
 
-  DIFFOPS_INLINE static auto ToInts(V whole) {
-    if constexpr (sizeof(A) == 4) {
-      return hn::ConvertInRangeTo(IntTag(), whole.raw);
-    } else {
-      return hn::DemoteInRangeTo(IntTag(), whole.raw);
-    }
+  // The item to fetch ahead. Strips jump about in memory, which the processor does not foresee.
+  DIFFOPS_INLINE int64_t Soon(const Slice& slice, int rank) const {
+    return slice.Item(s, QueryAt(s, levels_, std::min(rank + 4, s.queries - 1)).index);
   }
 
   const Level* levels_;

@@ -112,32 +112,39 @@ DIFFOPS_INLINE void DotCorners(const Item<T>& item, const T* value, const Wide<T
   });
 }
 
-// One of `parts` of a slice's backward pass: a share of its queries, and a share of its pixels.
 // Every pixel receives its terms in the same order however many parts there are.
 template <class T>
 void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in,
-                    const SamplingGradients<T>& out, Wide<T>* all_sums, int64_t number, int part,
-                    int parts) {
+                    const SamplingGradients<T>& out, Wide<T>* all_sums, int64_t number,
+                    SlicePart part) {
   using A = Wide<T>;
   using V = Lanes<A>;
   const Slice slice(s, number / s.heads, number % s.heads);
   const int64_t stride = s.pixel_stride();
-  const unsigned first_pixel = int64_t{s.pixels} * part / parts;
-  const unsigned pixel_count = int64_t{s.pixels} * (part + 1) / parts - first_pixel;
   A* sums = all_sums + slice.first_value;
-  for (int64_t i = first_pixel; i < first_pixel + pixel_count; ++i)
-    std::fill_n(sums + i * stride, s.channels, A(0));
+  const auto for_each_pixel = [&](auto body) HWY_ATTR {
+    const bool valid = levels[s.levels - 1].end() == s.pixels;
+    for (int i = 0; i < (valid ? s.levels : 1); ++i) {
+      const auto [first, end] = part.Of(valid ? levels[i].end() - levels[i].start : s.pixels);
+      for (int64_t pixel = first; pixel < end; ++pixel) body((levels[i].start + pixel) * stride);
+    }
+  };
+  for_each_pixel([&](int64_t at) HWY_ATTR { std::fill_n(sums + at, s.channels, A(0)); });
 
-  Item<T> item(s, levels, in);
+  Item<T> item(s, levels, in, part);
+  const auto [first_rank, end_rank] = part.Of(s.queries);
   std::vector<A> grad(s.channels + V::kCount), grad_weights(item.padded),
       dots(int64_t{16} * item.padded);
   for (int rank = 0; rank < s.queries; ++rank) {
+    const bool own = rank >= first_rank && rank < end_rank;
+    if (!own && !item.NearPart(slice, rank)) continue;
     item.Load(slice, rank, out.output);
     Convert(out.output + item.index * s.channels, s.channels, grad.data());
-    if (rank / 64 % parts == part) {
+    if (own) {
       if (s.pixels) DotCorners(item, in.value + slice.first_value, grad.data(), dots.data());
       item.WritePointGradients(dots.data(), grad_weights.data(), out);
     }
+    if (part.count > 1) item.KeepToPart();
     ForChannels<A>(s.channels, [&](int c, auto left, auto vectors) HWY_ATTR {
       V g[vectors];
       for (int i = 0; i < vectors; ++i) g[i] = V::Load(&grad[c + i * V::kCount]);
@@ -145,7 +152,7 @@ void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in
         DIFFOPS_UNROLL
         for (int k = 0; k < 4; ++k) {
           const auto corner = corner_of(k);
-          if (!corner.inside || corner.pixel - first_pixel >= pixel_count) continue;
+          if (!corner.inside) continue;
           for (int i = 0; i < vectors; ++i) {
             A* to = sums + corner.pixel * stride + c + i * V::kCount;
             StoreNarrow(MulAdd(V(corner.share), g[i], LoadWide(to, left)), to, left);
@@ -154,8 +161,10 @@ void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in
       });
     });
   }
-  for (int64_t i = first_pixel; sizeof(T) == 2 && i < first_pixel + pixel_count; ++i) {
-    Convert(sums + i * stride, s.channels, out.value + slice.first_value + i * stride);
+  if constexpr (sizeof(T) == 2) {
+    for_each_pixel([&](int64_t at) HWY_ATTR {
+      Convert(sums + at, s.channels, out.value + slice.first_value + at);
+    });
   }
 }
 
@@ -218,12 +227,13 @@ void SampleGrad(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, Samplin
   const std::vector<Level> levels = DescribeLevels(cpu, s);
   const auto gradient = DIFFOPS_DISPATCH(GradientOfPart<T>);
   auto* sums = static_cast<Wide<T>*>(sizeof(T) == 2 ? cpu.scratch : out.value);
-  // Each part places all of its slice's taps, so slices are divided only for threads left idle.
+  // Each part reads all of its slice's positions, so slices are divided only for threads left idle.
   const int64_t cost =
       std::min(ItemCost(s), kTaskCost) * s.queries + int64_t{s.pixels} * s.channels + 1;
   const int parts = std::max<int64_t>(std::min(cpu.threads / s.slices(), cost / kTaskCost), 1);
   cpu.ParallelRanges(s.slices() * parts, kTaskCost / cost, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) gradient(s, levels.data(), in, out, sums, i / parts, i % parts, parts);
+    for (; i < end; ++i)
+      gradient(s, levels.data(), in, out, sums, i / parts, {int(i % parts), parts});
   });
 }
 
