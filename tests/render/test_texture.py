@@ -99,6 +99,17 @@ def test_a_million_points_on_a_few_texels(eager, rng, filter):
     assert_close(actual, expected, 1e-10)
 
 
+@filters
+@pytest.mark.parametrize("textures", [(), (3,)])
+def test_a_long_odd_batch_has_the_gradient_of_the_model(eager, rng, filter, textures):
+    image, *points = lookups(rng, (*textures, 37, 50), (3, 41, 101))
+    grad, other = rng.standard_normal((3, 41, 101, 3)), rng.standard_normal(image.shape)
+    actual = eager.with_gradients(look_up, image, *points, grad=grad, filter=filter)[1]
+    each = zip(np.broadcast_to(other, (3, 37, 50, 3)), *points, strict=True)
+    change = (np.stack([reference.texture(*x, filter=filter) for x in each]) * grad).sum()
+    assert (actual * other).sum() == pytest.approx(change, abs=1e-9)
+
+
 def test_the_origin_is_the_bottom_left(eager):
     image = np.arange(6.0).reshape(2, 3, 1)
     corners = np.array([[0, 0], [0.999, 0], [0, 0.999], [1, 1]])

@@ -19,10 +19,9 @@ using HighwayHalf = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_
 template <class T>
 DIFFOPS_INLINE Lanes<Wide<T>> LoadWide(const T* from, int64_t count) {
   const typename Lanes<Wide<T>>::Tag d;
-  const bool whole = count >= Lanes<Wide<T>>::kCount;
   if constexpr (sizeof(T) == 2) {
     const hn::Rebind<uint16_t, decltype(d)> bits;
-    const auto raw = whole ? hn::LoadU(bits, &from->bits) : hn::LoadN(bits, &from->bits, count);
+    const auto raw = LoadSome(bits, &from->bits, count);
     const Lanes<float> wide =
         hn::PromoteTo(d, hn::BitCast(hn::Rebind<HighwayHalf<T>, decltype(d)>(), raw));
 #if HWY_TARGET == HWY_SSE2
@@ -34,7 +33,7 @@ DIFFOPS_INLINE Lanes<Wide<T>> LoadWide(const T* from, int64_t count) {
 #endif
     return wide;
   } else {
-    return whole ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
+    return LoadSome(d, from, count);
   }
 }
 
@@ -42,14 +41,13 @@ DIFFOPS_INLINE Lanes<Wide<T>> LoadWide(const T* from, int64_t count) {
 template <class T>
 DIFFOPS_INLINE void StoreNarrow(Lanes<Wide<T>> values, T* to, int64_t count) {
   const typename Lanes<Wide<T>>::Tag d;
-  const bool whole = count >= Lanes<Wide<T>>::kCount;
   if constexpr (sizeof(T) == 2) {
     const hn::Rebind<uint16_t, decltype(d)> bits;
     const auto raw =
         hn::BitCast(bits, hn::DemoteTo(hn::Rebind<HighwayHalf<T>, decltype(d)>(), values.raw));
-    whole ? hn::StoreU(raw, bits, &to->bits) : hn::StoreN(raw, bits, &to->bits, count);
+    StoreSome(raw, bits, &to->bits, count);
   } else {
-    whole ? hn::StoreU(values.raw, d, to) : hn::StoreN(values.raw, d, to, count);
+    StoreSome(values.raw, d, to, count);
   }
 }
 

@@ -92,6 +92,28 @@ DIFFOPS_INLINE bool Any(Mask<T> mask) {
   return !hn::AllFalse(hn::ScalableTag<T>(), mask.raw);
 }
 
+// For whole numbers that fit int32.
+template <class T>
+DIFFOPS_INLINE auto ToInts(Lanes<T> whole) {
+  const hn::Rebind<int32_t, typename Lanes<T>::Tag> d;
+  if constexpr (sizeof(T) == 4) {
+    return hn::ConvertInRangeTo(d, whole.raw);
+  } else {
+    return hn::DemoteInRangeTo(d, whole.raw);
+  }
+}
+
+// These two move `count` numbers or a whole vector, whichever is less. Other lanes load as zero.
+template <class Tag, class T>
+DIFFOPS_INLINE auto LoadSome(Tag d, const T* from, int64_t count) {
+  return count >= int64_t(hn::MaxLanes(d)) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
+}
+
+template <class Tag, class T>
+DIFFOPS_INLINE void StoreSome(hn::Vec<Tag> values, Tag d, T* to, int64_t count) {
+  count >= int64_t(hn::MaxLanes(d)) ? hn::StoreU(values, d, to) : hn::StoreN(values, d, to, count);
+}
+
 // Calls body(i) for each set bit i, lowest first.
 template <class Body>
 DIFFOPS_INLINE void ForEachBit(uint32_t bits, Body body) {

@@ -20,16 +20,6 @@ using Floats = Lanes<float>;
 using Ints = hn::ScalableTag<int32_t>;
 using Shorts = hn::ScalableTag<int16_t>;
 
-template <class Tag, class T>
-DIFFOPS_INLINE auto LoadSome(Tag d, const T* from, int64_t count) {
-  return count >= int64_t(hn::MaxLanes(d)) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
-}
-
-template <class Tag, class T>
-DIFFOPS_INLINE void StoreSome(hn::Vec<Tag> values, Tag d, T* to, int64_t count) {
-  count >= int64_t(hn::MaxLanes(d)) ? hn::StoreU(values, d, to) : hn::StoreN(values, d, to, count);
-}
-
 // Widens `lines` lines of `count` bytes into pairs. It writes whole vectors, which end in zeros.
 template <class Byte>
 HWY_NOINLINE void WidenLines(const Byte* from, int64_t step, int64_t lines, int64_t count,

@@ -84,34 +84,17 @@ struct Point {
   }
 };
 
-// One point's quad, as offsets in its level.
-template <class T>
-struct Taps {
-  int64_t at[2][2];  // By row, then column.
-  T right, up;
-
-  DIFFOPS_INLINE Taps(const Quad<T>& quad, int64_t channels) : right(quad.right), up(quad.up) {
-    DIFFOPS_UNROLL
-    for (int n = 0; n < 4; ++n) {
-      const unsigned texel =
-          unsigned(int(quad.row[n / 2])) * int(quad.width) + int(quad.column[n % 2]);
-      at[n / 2][n % 2] = texel * channels;
-    }
-  }
-
-  DIFFOPS_INLINE T Weight(int row, int column) const {
-    return (row ? up : 1 - up) * (column ? right : 1 - right);
-  }
-
-  // The blend of one channel, and its slopes per texel. `level` points to that channel.
-  struct Value {
-    T value, rightwards, upwards;
-  };
-
-  DIFFOPS_INLINE Value Read(const T* level) const {
-    const T across[2] = {level[at[0][1]] - level[at[0][0]], level[at[1][1]] - level[at[1][0]]};
-    const T below = MulAdd(right, across[0], level[at[0][0]]);
-    const T rise = MulAdd(right, across[1], level[at[1][0]]) - below;
-    return {MulAdd(up, rise, below), MulAdd(up, across[1] - across[0], across[0]), rise};
-  }
+// A blend of a quad's texels, and its slopes per texel.
+template <class V>
+struct Blend {
+  V value, rightwards, upwards;
 };
+
+// `texel` goes by row, then column.
+template <class V>
+DIFFOPS_INLINE Blend<V> Bilinear(const V (&texel)[2][2], V right, V up) {
+  const V across[2] = {texel[0][1] - texel[0][0], texel[1][1] - texel[1][0]};
+  const V below = MulAdd(right, across[0], texel[0][0]);
+  const V rise = MulAdd(right, across[1], texel[1][0]) - below;
+  return {MulAdd(up, rise, below), MulAdd(up, across[1] - across[0], across[0]), rise};
+}

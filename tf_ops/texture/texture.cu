@@ -18,6 +18,32 @@ __device__ __forceinline__ T PowerOfTwo(T exponent) {
 
 #include "tf_ops/texture/lookup_formulas.h"
 
+// One point's quad, as offsets in its level.
+template <class T>
+struct Taps {
+  int64_t at[2][2];  // By row, then column.
+  T right, up;
+
+  DIFFOPS_INLINE Taps(const Quad<T>& quad, int64_t channels) : right(quad.right), up(quad.up) {
+    DIFFOPS_UNROLL
+    for (int n = 0; n < 4; ++n) {
+      const unsigned texel =
+          unsigned(int(quad.row[n / 2])) * int(quad.width) + int(quad.column[n % 2]);
+      at[n / 2][n % 2] = texel * channels;
+    }
+  }
+
+  DIFFOPS_INLINE T Weight(int row, int column) const {
+    return (row ? up : 1 - up) * (column ? right : 1 - right);
+  }
+
+  // `level` points to one channel.
+  DIFFOPS_INLINE Blend<T> Read(const T* level) const {
+    return Bilinear<T>({{level[at[0][0]], level[at[0][1]]}, {level[at[1][0]], level[at[1][1]]}},
+                       right, up);
+  }
+};
+
 constexpr int kThreads = 256;
 
 // How a launch shares out the points. A point's lanes take turns at its channels.
@@ -294,7 +320,9 @@ void TextureImageGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* grad, 
   }
 }
 
-DIFFOPS_INSTANTIATE_TEXTURE(Gpu, float)
-DIFFOPS_INSTANTIATE_TEXTURE(Gpu, double)
+DIFFOPS_INSTANTIATE_LOOKUPS(Gpu, float)
+DIFFOPS_INSTANTIATE_IMAGE_GRAD(Gpu, float)
+DIFFOPS_INSTANTIATE_LOOKUPS(Gpu, double)
+DIFFOPS_INSTANTIATE_IMAGE_GRAD(Gpu, double)
 
 }  // namespace diffops

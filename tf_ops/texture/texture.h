@@ -123,10 +123,11 @@ DIFFOPS_DECLARE_KERNELS(Cpu)
 DIFFOPS_DECLARE_KERNELS(Gpu)
 #undef DIFFOPS_DECLARE_KERNELS
 
-#define DIFFOPS_INSTANTIATE_TEXTURE(Device, T)                                               \
-  template void Texture(const Device&, const Lookups<T>&, const T*, T*);                     \
-  template void TextureUvGrad(const Device&, const Lookups<T>&, const T*, const T*, T*, T*); \
-  template int64_t TextureImageGradScratch(const Device&, const Lookups<T>&);                \
+#define DIFFOPS_INSTANTIATE_LOOKUPS(Device, T)                           \
+  template void Texture(const Device&, const Lookups<T>&, const T*, T*); \
+  template void TextureUvGrad(const Device&, const Lookups<T>&, const T*, const T*, T*, T*);
+#define DIFFOPS_INSTANTIATE_IMAGE_GRAD(Device, T)                             \
+  template int64_t TextureImageGradScratch(const Device&, const Lookups<T>&); \
   template void TextureImageGrad(const Device&, const Lookups<T>&, const T*, T*);
 
 }  // namespace diffops
