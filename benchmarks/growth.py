@@ -12,7 +12,7 @@ def _fitting(kind: Callable[..., Case], batch: int, on_gpu: bool) -> Case:
 
 
 def _texture(on_gpu: bool) -> Case:
-    return render.Texture(workloads.floor(8 if on_gpu else 2), "mipmap")
+    return render.Texture(workloads.floor(8 if on_gpu else 6), "mipmap")
 
 
 def _encoder(on_gpu: bool) -> Case:

@@ -7,8 +7,8 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 from benchmarks.results import Row
@@ -19,40 +19,35 @@ def _status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def _peak_mib(step: Any, input_bytes: int) -> float:
-    step()
+def _passes(name: str, size: int) -> tuple[list[Any], int]:
+    """The steps, and the bytes of their inputs."""
+    from benchmarks import growth, wall_time
+
+    case = growth.grown(name, False, size)
+    return wall_time.Uploaded(case).passes(case.call), case.tensor_bytes()
+
+
+def _peak_mib(name: str, size: int) -> float:
+    steps, input_bytes = _passes(name, size)
+    steps[-1]()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _status_mib("VmRSS")
-    step()
+    steps[-1]()
     return _status_mib("VmHWM") - before + input_bytes / 2**20
 
 
 @functools.lru_cache(2)
-def _warm(name: str, size: int) -> tuple[list[Any], int]:
-    """The passes, each called once, and the bytes of their inputs."""
-    from benchmarks import growth, wall_time
+def _timer(name: str, size: int) -> Callable[[], list[float]]:
+    from benchmarks import wall_time
 
-    case = growth.grown(name, False, size)
-    steps = wall_time.Uploaded(case).passes(case.call)
-    for step in steps:
-        step()
-    return steps, case.tensor_bytes()
-
-
-def _milliseconds(step: Any) -> float:
-    start, calls = perf_counter(), 0
-    while (seconds := perf_counter() - start) < 0.1:
-        step()
-        calls += 1
-    return 1000 * seconds / calls
+    return wall_time.cpu_timer(_passes(name, size)[0])
 
 
 def _answer(question: str) -> Row:
     kind, name, size = question.split()
-    steps, input_bytes = _warm(name, int(size))
     if kind == "time":
-        return {"ms": [_milliseconds(step) for step in steps]}
-    return {"mib": _peak_mib(steps[-1], input_bytes)}
+        return {"ms": _timer(name, int(size))()}
+    return {"mib": _peak_mib(name, int(size))}
 
 
 if __name__ == "__main__":

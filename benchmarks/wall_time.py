@@ -47,6 +47,31 @@ class Uploaded:
         return steps[: 1 if self.grad is None else 2]
 
 
+class Rounds:
+    """Times a step in rounds of about `seconds`, after one call to warm up and one to probe."""
+
+    def __init__(self, step: Step, on_gpu: bool, seconds: float) -> None:
+        self.step, self.on_gpu, self.calls = step, on_gpu, 1
+        self.next()
+        self.probe = self.next()
+        self.calls = math.ceil(1000 * seconds / self.probe)
+
+    def next(self) -> float:
+        """Queues a round's calls, waits for the device, and returns the milliseconds of one."""
+        start = perf_counter()
+        for _ in range(self.calls):
+            self.step()
+        if self.on_gpu:
+            tf.test.experimental.sync_devices()
+        return 1000 * (perf_counter() - start) / self.calls
+
+
+def cpu_timer(steps: Sequence[Step]) -> Callable[[], list[float]]:
+    """Each call of the result times one round of every step."""
+    timers = [Rounds(step, False, 0.1) for step in steps]
+    return lambda: [timer.next() for timer in timers]
+
+
 def milliseconds(
     contenders: Mapping[str, Sequence[Step]],
     on_gpu: bool,
@@ -54,33 +79,24 @@ def milliseconds(
     round_seconds: float = 0.02,
     step_seconds: float = 1.0,
 ) -> dict[str, list[float]]:
-    """The median time of one call of each step of each contender, after a call to warm up.
+    """The median time of one call of each step of each contender.
 
-    Steps take turns, so that noise falls on all alike. A round queues calls for about
-    `round_seconds` before it waits for the device. A step stops once it has had `step_seconds`.
+    Steps take turns, so that noise falls on all alike. A step stops once it has had `step_seconds`.
     """
-
-    def seconds(step: Step, calls: int) -> float:
-        start = perf_counter()
-        for _ in range(calls):
-            step()
-        if on_gpu:
-            tf.test.experimental.sync_devices()
-        return (perf_counter() - start) / calls
-
-    steps = [step for passes in contenders.values() for step in passes]
-    times: dict[Step, list[float]] = {}
-    calls = {}
-    for step in steps:
-        seconds(step, 1)
-        probe = seconds(step, 1)
-        calls[step] = math.ceil(round_seconds / probe)
-        times[step] = [probe] if calls[step] == 1 else []
-    for _ in range(rounds):
-        for step in steps:
-            if len(times[step]) < rounds and calls[step] * sum(times[step]) < step_seconds:
-                times[step].append(seconds(step, calls[step]))
-    return {
-        name: [1000 * statistics.median(times[step]) for step in passes]
+    timers = {
+        name: [Rounds(step, on_gpu, round_seconds) for step in passes]
         for name, passes in contenders.items()
+    }
+    times = {
+        timer: [timer.probe] if timer.calls == 1 else []
+        for passes in timers.values()
+        for timer in passes
+    }
+    for _ in range(rounds):
+        for timer, found in times.items():
+            if len(found) < rounds and timer.calls * sum(found) < 1000 * step_seconds:
+                found.append(timer.next())
+    return {
+        name: [statistics.median(times[timer]) for timer in passes]
+        for name, passes in timers.items()
     }

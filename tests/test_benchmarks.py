@@ -15,9 +15,10 @@ from tensorflow.python.framework import op_def_registry
 from benchmarks import __main__ as driver
 from benchmarks import cliffs, inner_product, jobs, networks, random_shapes, targets, wall_time
 from benchmarks.kernels import KernelTimer
+from benchmarks.paired import in_turns
 from benchmarks.report import pages
 from benchmarks.results import FOLDER, Results, read_folder
-from benchmarks.suites import scaling, shapes, table
+from benchmarks.suites import shapes, table
 from benchmarks.worker import Worker
 from diffops._library import kernels
 from tests.support import ROOT, run_python
@@ -170,7 +171,7 @@ def test_a_slow_step_is_cut_short_and_a_quick_one_is_queued(monkeypatch):
 def test_a_ratio_survives_a_drifting_host_and_a_disturbed_round():
     one = iter([[10, 30], [20, 60], [40, 120]])
     two = iter([[50, 150], [10, 20], [20, 40]])
-    times = scaling.in_turns({"1": one.__next__, "2": two.__next__}, 3)
+    times = in_turns({"1": one.__next__, "2": two.__next__}, 3)
     assert times == {"1": [20, 60], "2": [10, pytest.approx(20)]}
 
 

@@ -8,12 +8,14 @@ from functools import partial
 from benchmarks import growth
 from benchmarks.case import Case, require_finite
 from benchmarks.jobs import Job, Settings
+from benchmarks.paired import in_turns
 from benchmarks.results import Row
 
 METHOD = (
     "Small: eager calls, in turns with an 8 x 8 tf.matmul. Large: calls queued for 0.1 s before "
-    "waiting for the device, the median of 3 rounds (up to 11 on the CPU), beside kernels in "
-    "3 rounds of 60 calls. Import: the median of 3 new interpreters."
+    "waiting for the device, the median of 3 rounds, beside kernels in 3 rounds of 60 calls; on "
+    "the CPU, the median ratio to eager calls within 15 rounds. Import: the median of 3 new "
+    "interpreters."
 )
 OPS = [name for name in growth.BASES if name != "stages"]  # That one is several calls.
 _IMPORT = """
@@ -57,10 +59,11 @@ def _large_wall(name: str, settings: Settings) -> Row:
 
     case = _large_case(name, settings.on_gpu)
     uploaded = wall_time.Uploaded(case)
-    modes = {"tf.function": False, "XLA": True} | ({} if settings.on_gpu else {"eager": None})
-    contenders = {label: uploaded.passes(case.call, mode) for label, mode in modes.items()}
-    rounds = 3 if settings.on_gpu else 11
-    return {"ms": wall_time.milliseconds(contenders, settings.on_gpu, rounds, 0.1, 4)}
+    compiled = {"tf.function": uploaded.passes(case.call), "XLA": uploaded.passes(case.call, True)}
+    if settings.on_gpu:
+        return {"ms": wall_time.milliseconds(compiled, True, 3, 0.1, 4)}
+    contenders = {"eager": uploaded.passes(case.call, None), **compiled}
+    return {"ms": in_turns({label: wall_time.cpu_timer(x) for label, x in contenders.items()})}
 
 
 def _import() -> Row:

@@ -2,14 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
 from functools import partial
-
-import numpy as np
 
 from benchmarks import growth, machine
 from benchmarks.case import MIB, require_finite
 from benchmarks.jobs import Job, Settings
+from benchmarks.paired import in_turns
 from benchmarks.results import Row
 from benchmarks.worker import Worker
 
@@ -19,7 +17,6 @@ METHOD = (
     "median ratio within 15 rounds), and the inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
-ROUNDS = 15
 
 
 def _kernels(name: str, settings: Settings) -> Row:
@@ -38,30 +35,18 @@ def _pinned(cores: list[int], **environment: str) -> Worker:
     return Worker(command, {**os.environ, **environment})
 
 
-def in_turns(timers: Mapping[str, Callable[[], list[float]]], rounds: int) -> Row:
-    """The first timer's median, and for each other timer that times its median ratio to the first.
-
-    A shared host's speed drifts within seconds, so only the times of one round are compared.
-    """
-    times = np.array([[timer() for timer in timers.values()] for _ in range(rounds)])
-    scaled = np.median(times[:, 0], 0) * np.median(times / times[:, :1], 0)
-    return dict(zip(timers, scaled.tolist(), strict=True))
-
-
 def _time(worker: Worker, name: str, times: int) -> list[float]:
     return list(worker.ask(f"time {name} {times}")["ms"])
 
 
 def _cores(name: str, times: int, workers: dict[int, Worker]) -> Row:
     timers = {str(count): partial(_time, worker, name, times) for count, worker in workers.items()}
-    return {"ms": in_turns(timers, ROUNDS)}
+    return {"ms": in_turns(timers)}
 
 
 def _sizes(name: str, timer: Worker, meter: Worker) -> Row:
     return {
-        "ms": in_turns(
-            {f"x{times}": partial(_time, timer, name, times) for times in SIZES}, ROUNDS
-        ),
+        "ms": in_turns({f"x{times}": partial(_time, timer, name, times) for times in SIZES}),
         "mib": {f"x{times}": meter.ask(f"memory {name} {times}")["mib"] for times in SIZES},
     }
 
