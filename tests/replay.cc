@@ -5,6 +5,7 @@
 #include <cstring>
 #include <iostream>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "tf_ops/all_ops.h"
@@ -111,8 +112,12 @@ bool ReplayCall(const Op& op, int64_t number) {
     for (std::thread& thread : *started) thread.join();
   };
   const std::unique_ptr<std::vector<std::thread>, decltype(join)> joiner(&threads, join);
-  Call call{attributes, Cpu{nullptr, number % 2 == 0, 3,
-                            [&](std::function<void()> task) { threads.emplace_back(task); }}};
+  std::mutex mutex;
+  const auto schedule = [&](std::function<void()> task) {
+    const std::lock_guard lock(mutex);
+    threads.emplace_back(task);
+  };
+  Call call{attributes, Cpu{nullptr, number % 2 == 0, 3, schedule}};
   std::vector<Memory> inputs;
   for (int64_t count = ReadNumber(); count > 0; --count) {
     Tensor& input = call.inputs.emplace_back(Tensor{nullptr, DType(ReadNumber())});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <memory>
@@ -11,36 +12,59 @@
 namespace diffops {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+// Linux sometimes wakes a helper on the caller's core, and leaves both there for milliseconds while
+// another core idles. So threads that have not arrived after this long are replaced, once.
+constexpr auto kPatience = std::chrono::microseconds(200);
+
 // Each thread starts on its own stretch of the tasks, so that threads seldom touch neighbouring
 // memory, and then helps with the others. The caller waits for tasks, never for helpers to start,
 // so a full pool cannot deadlock it; a helper that starts late finds nothing left to claim.
-struct Loop {
+struct Loop : std::enable_shared_from_this<Loop> {
   struct alignas(128) Stretch {
     std::atomic<int64_t> next;
     int64_t end;
   };
 
+  const Cpu& cpu;  // Like `task`, this lives only until the last task has finished.
   const int64_t count;
   const std::function<void(int64_t)>& task;
+  const int threads;
   std::vector<Stretch> stretches;
+  std::atomic<int> arrived{0};
+  const Clock::time_point start = Clock::now();
   int64_t finished = 0;
   std::exception_ptr error;
   std::mutex mutex;
   std::condition_variable done;
 
-  Loop(int64_t count, int threads, const std::function<void(int64_t)>& task)
-      : count(count), task(task), stretches(threads) {
+  Loop(const Cpu& cpu, int64_t count, int threads, const std::function<void(int64_t)>& task)
+      : cpu(cpu), count(count), task(task), threads(threads), stretches(threads) {
     for (int i = 0; i < threads; ++i) {
       stretches[i].next.store(count * i / threads, std::memory_order_relaxed);
       stretches[i].end = count * (i + 1) / threads;
     }
   }
 
-  void Work(int thread) {
+  void CallHelpers(int helpers) {
+    for (; helpers > 0; --helpers) cpu.schedule([loop = shared_from_this()] { loop->Work(); });
+  }
+
+  void Work() {
+    const int thread = arrived.fetch_add(1, std::memory_order_relaxed);
+    if (thread >= threads) return;
+    bool watches = thread == 0;
     int64_t ran = 0;
-    for (size_t turn = 0; turn < stretches.size(); ++turn) {
-      auto& [next, end] = stretches[(thread + turn) % stretches.size()];
-      for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end; ++ran) Run(i);
+    for (int turn = 0; turn < threads; ++turn) {
+      auto& [next, end] = stretches[(thread + turn) % threads];
+      for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end; ++ran) {
+        if (watches && Clock::now() - start > kPatience) {
+          watches = false;
+          CallHelpers(threads - arrived.load(std::memory_order_relaxed));
+        }
+        Run(i);
+      }
     }
     const std::lock_guard lock(mutex);
     if ((finished += ran) == count) done.notify_one();
@@ -64,9 +88,9 @@ void Cpu::ParallelFor(int64_t count, const std::function<void(int64_t)>& task) c
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  const auto loop = std::make_shared<Loop>(count, helpers + 1, task);
-  for (int i = 1; i <= helpers; ++i) schedule([loop, i] { loop->Work(i); });
-  loop->Work(0);
+  const auto loop = std::make_shared<Loop>(*this, count, helpers + 1, task);
+  loop->CallHelpers(helpers);
+  loop->Work();
   std::unique_lock lock(loop->mutex);
   loop->done.wait(lock, [&] { return loop->finished == count; });
   if (loop->error) std::rethrow_exception(loop->error);

@@ -13,7 +13,7 @@ struct Cpu {
   // Whether a bad value inside a tensor is an error. If not, it is skipped, as on the GPU.
   bool refuses_bad_values = false;
   int threads = 1;
-  std::function<void(std::function<void()>)> schedule;
+  std::function<void(std::function<void()>)> schedule;  // Any thread may call it.
 
   // Runs task(0) .. task(count - 1) on the framework's threads and this one.
   void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) const;
