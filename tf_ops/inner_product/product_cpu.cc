@@ -108,7 +108,7 @@ void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, 
     // Few rows wait for the right operand, which comes soonest in long runs. Otherwise wide tiles
     // pack the left operand seldom, which is dear when it is transposed.
     const bool streams = p.rows <= kLeftRows && !p.right_transposed;
-    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64, 2, 0} : Blocking{576, 512};
+    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64, 2} : Blocking{576, 512};
     MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
                   parts, blocking);
   }

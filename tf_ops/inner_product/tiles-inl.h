@@ -22,10 +22,11 @@ namespace diffops::HWY_NAMESPACE {
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
 
 // The largest tile, and how much of its depth is packed at a time: at most kTileDepth. Tiles shrink
-// until each thread has its share of them, and the wait for the last tile is short.
+// until each thread has its share of them. Large ones, which cost little more to pack when halved,
+// shrink to twice that many, so that the wait for the last is short.
 struct Blocking {
   int64_t rows = 1152, columns = 256, depth = kTileDepth;
-  int tiles_per_thread = 4, least_tiles = 16;
+  int tiles_per_thread = 4;
 };
 
 // `part` numbers the ranges into which the depth is divided.
@@ -123,9 +124,11 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   const int64_t share = CeilDiv(depth, parts);
   const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
   const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
-  const int wanted =
-      cpu.threads > 1 ? std::max(blocking.tiles_per_thread * cpu.threads, blocking.least_tiles) : 1;
-  while (down * across * parts < wanted && (height() + 16) * width() * share > 2 * kLeastWork &&
+  const auto wanted = [&] {
+    const bool large = height() * width() > 320 * 256;
+    return cpu.threads > 1 ? blocking.tiles_per_thread * cpu.threads * (large ? 2 : 1) : 1;
+  };
+  while (down * across * parts < wanted() && (height() + 16) * width() * share > 2 * kLeastWork &&
          (height() > kLeftRows || width() > 64)) {
     (height() > kLeftRows && (height() > width() || width() <= 64) ? down : across) *= 2;
   }
