@@ -54,4 +54,6 @@ if __name__ == "__main__":
     # Before any library counts the cores or starts a thread.
     os.sched_setaffinity(0, map(int, sys.argv[1:]))
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # One op at a time, as a backward pass follows its forward pass. So only kernels share out work.
+    os.environ["TF_NUM_INTEROP_THREADS"] = "1"
     serve(_answer)

@@ -13,8 +13,9 @@ from benchmarks.worker import Worker
 
 METHOD = (
     "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
-    "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores (the "
-    "median ratio within 15 rounds), and the inputs plus the peak growth of the resident set."
+    "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores, one "
+    "op at a time (the median ratio within 15 rounds), and the inputs plus the peak growth of the "
+    "resident set."
 )
 SIZES = (1, 10)
 
