@@ -72,17 +72,7 @@ class PartialSums {
         add(image, part, prepare(vertices_), prepare(colors_));
       }
     });
-    for (const Sums& sums : {vertices_, colors_}) {
-      for (int64_t mesh = 0; sums.copies > 1 && mesh < (sums.shared ? 1 : batch_); ++mesh) {
-        cpu.ParallelRanges(sums.size, (1 << 17) / sums.copies, [&](int64_t begin, int64_t end) {
-          T* __restrict to = sums.Copy(mesh, 0);
-          for (int64_t copy = 1; copy < sums.copies; ++copy) {
-            const T* __restrict from = sums.Copy(mesh, copy);
-            for (int64_t i = begin; i < end; ++i) to[i] += from[i];
-          }
-        });
-      }
-    }
+    AddCopies(cpu, vertices_), AddCopies(cpu, colors_);
   }
 
  private:
@@ -95,6 +85,22 @@ class PartialSums {
       return copy ? extra + (mesh * (copies - 1) + copy - 1) * size : output + mesh * size;
     }
   };
+
+  void AddCopies(const Cpu& cpu, const Sums& sums) const {
+    if (sums.copies <= 1) return;
+    const int64_t count = (sums.shared ? 1 : batch_) * sums.size;
+    cpu.ParallelRanges(count, (1 << 17) / sums.copies, [&](int64_t at, int64_t end) {
+      for (int64_t length; at < end; at += length) {
+        const int64_t mesh = at / sums.size, first = at % sums.size;
+        length = std::min(sums.size - first, end - at);
+        T* __restrict to = sums.Copy(mesh, 0) + first;
+        for (int64_t copy = 1; copy < sums.copies; ++copy) {
+          const T* __restrict from = sums.Copy(mesh, copy) + first;
+          for (int64_t i = 0; i < length; ++i) to[i] += from[i];
+        }
+      }
+    });
+  }
 
   Sums Output(T* output, int64_t size, int64_t stride, Arena& arena) const {
     const bool shared = stride == 0;
