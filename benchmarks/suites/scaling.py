@@ -14,8 +14,8 @@ from benchmarks.worker import Worker
 METHOD = (
     "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
     "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores, one "
-    "op at a time (the median ratio within 15 rounds), and the inputs plus the peak growth of the "
-    "resident set."
+    "op at a time (the median ratio within 15 rounds or more), and the inputs plus the peak growth "
+    "of the resident set."
 )
 SIZES = (1, 10)
 
@@ -42,7 +42,7 @@ def _time(worker: Worker, name: str, times: int) -> list[float]:
 
 def _cores(name: str, times: int, workers: dict[int, Worker]) -> Row:
     timers = {str(count): partial(_time, worker, name, times) for count, worker in workers.items()}
-    return {"ms": in_turns(timers)}
+    return {"ms": in_turns(timers, seconds=40)}
 
 
 def _sizes(name: str, timer: Worker, meter: Worker) -> Row:
