@@ -80,6 +80,11 @@ void PackKernel(const Cpu& cpu, const CpuSlide& slide, const T* kernel, A* packe
                      });
 }
 
+// Neighbouring strips both multiply the rows of the overlap. Wide rows make do with shorter strips.
+int LeastRows(const CpuSlide& slide) {
+  return (slide.source.channels <= 1024 ? 12 : 4) * slide.overlap;
+}
+
 template <class T>
 class Slider {
  public:
@@ -90,7 +95,7 @@ class Slider {
         packed_(packed),
         epilogue_(epilogue),
         target_(target),
-        strip_(slide.windows, slide.source.channels, 4 * slide.overlap,
+        strip_(slide.windows, slide.source.channels, LeastRows(slide),
                slide.winograd.is_used() ? 600
                : slide.columns() > 128  ? 96
                                         : 192,
