@@ -14,10 +14,17 @@ from benchmarks.worker import Worker
 METHOD = (
     "GPU: kernel time in 3 rounds of 200 or 20 calls, and the largest sum of one op's inputs, "
     "outputs and scratch. CPU: wall time through tf.function in processes pinned to cores, one "
-    "op at a time (the median ratio within 15 rounds or more), and the inputs plus the peak growth "
-    "of the resident set."
+    "op at a time and keeping freed memory (the median ratio within 15 rounds or more), and the "
+    "inputs plus the peak growth of the resident set."
 )
 SIZES = (1, 10)
+# A virtual machine's host may take back the pages that a worker frees before it waits for its turn.
+# Fetching them again can outlast the kernels, so a worker that is timed keeps its memory.
+KEEPS_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+}
 
 
 def _kernels(name: str, settings: Settings) -> Row:
@@ -59,7 +66,7 @@ def jobs(settings: Settings) -> list[Job]:
         ]
     cores = machine.cores()
     counts = sorted({1, min(2, len(cores)), len(cores)})
-    workers = {count: _pinned(cores[:count]) for count in counts}
+    workers = {count: _pinned(cores[:count], **KEEPS_MEMORY) for count in counts}
     # With these, freed tensors go back to the system at once.
     meter = _pinned(cores, TF_ENABLE_ONEDNN_OPTS="0", MALLOC_MMAP_THRESHOLD_="65536")
     return [
