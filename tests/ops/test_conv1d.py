@@ -200,8 +200,45 @@ def test_kernels_larger_than_the_cache(eager, conv1d, rng, sizes, options, data_
     compare(eager, conv1d, rng, *sizes, data_format=data_format, activation="silu", **options)
 
 
-def test_winograd_is_about_as_accurate_as_direct(rng):
-    arrays, grad = make(rng, 40, 100, 32, 32, 30), rng.standard_normal((40, 71, 32), np.float32)
+# Channels and taps for which the forward pass takes each of the forms of winograd.h.
+FORMS = {
+    "2": (32, 14),
+    "3": (27, 15),
+    "4": (300, 5),
+    "5": (64, 10),
+    "7": (131, 7),
+    "2x2": (32, 13),
+    "2x3": (27, 30),
+    "2x4": (165, 9),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_winograd_keeps_a_nan_to_its_windows_at_each_place_of_a_set(rng, form):
+    channels, taps = FORMS[form]
+    inputs, kernel, bias = make(rng, 8, 200, channels, channels + 7, taps)
+    run = functools.partial(Runner("cpu", "eager"), diffops.conv1d, padding="causal")
+    reached = np.zeros((8, 200), bool)
+    with tf.device("cpu"):
+        clean = run(inputs, kernel, bias, algorithm="winograd")
+        assert not np.array_equal(clean, run(inputs, kernel, bias, algorithm="direct"))
+        for example, position in enumerate(range(50, 58)):
+            inputs[example, position, -1] = np.nan
+            reached[example, position : position + taps] = True
+        spiked = run(inputs, kernel, bias, algorithm="winograd")
+    np.testing.assert_array_equal(spiked[~reached], clean[~reached])
+    assert np.isnan(spiked[reached]).all()
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(40, 100, 32, 32, 30), *((2, 600, n, n + 7, taps) for n, taps in FORMS.values() if n < 300)],
+    ids=str,
+)
+def test_winograd_is_about_as_accurate_as_direct(rng, sizes):
+    batch, width, _, outs, taps = sizes
+    arrays = make(rng, *sizes)
+    grad = rng.standard_normal((batch, width - taps + 1, outs), np.float32)
     expected = reference.conv1d(*arrays, grad=grad)
     with tf.device("cpu"):
         results = [

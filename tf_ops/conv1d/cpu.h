@@ -24,8 +24,8 @@ struct CpuSlide : Slide {
   bool depthwise;
   Winograd winograd;
 
-  // The taps of a packed panel: the kernel's, and then the sums of Winograd's pairs.
-  int64_t packed_taps() const { return windows.taps + winograd.pairs() * winograd.runs; }
+  // The taps of a packed panel: the kernel's, and then the sums for Winograd's shared products.
+  int64_t packed_taps() const { return windows.taps + winograd.shared() * winograd.runs; }
 };
 
 template <class T>

@@ -56,7 +56,7 @@ class Summer {
         strip_(c_.windows(), c_.in_channels, 1, parts.winograd.is_used() ? 600 : 192,
                parts.winograd),
         panel_(strip_.capacity() * kPanel<A>),
-        pairs_(strip_.capacity() * kPanel<A>) {}
+        served_(strip_.capacity() * kPanel<A>) {}
 
   // Overwrites the sums of one group's column sets [first, last).
   void Run(int64_t begin, int64_t end, int group, int64_t first, int64_t last, Wide<T>* part) {
@@ -71,11 +71,11 @@ class Summer {
         const int rows = FillPanel(group, column);
         WithPanelVectors<A>(columns - column, [&](auto vectors) HWY_ATTR {
           if (parts_.depthwise) return MultiplyChannels(column, sums);
-          const int m = parts_.winograd.size, paired = parts_.winograd.runs * m;
-          Multiply<vectors>({paired, 1, c_.taps - paired}, 0, 1, panel_.data(), sums, nullptr);
-          for (int i = 0; i < m && paired; ++i) {
-            for (int j = 0; j <= i; ++j) MultiplyPair<vectors>(i, j, sums);
-          }
+          const Winograd& form = parts_.winograd;
+          const int in_runs = form.runs * form.size;
+          Multiply<vectors>({in_runs, 1, c_.taps - in_runs}, 0, 1, panel_.data(), sums, alone_);
+          for (int i = 0; form.is_used() && i < form.size + form.shared(); ++i)
+            MultiplyProduct<vectors>(i, sums);
         });
         AddToBias(rows, sums + (parts_.entries - 1) * kWidestPanel);
       }
@@ -105,10 +105,10 @@ class Summer {
   };
 
   // Multiplies the windows of every `every`-th row, moved by `shift`, with the rows of `panels`.
-  // Adds that to the taps' entries of `sums` and, unless it is null, of `twin`.
+  // Adds that to the entries of `sums` for the taps plus each of `members`.
   template <int kVectors>
   HWY_NOINLINE void Multiply(Taps taps, int64_t shift, int every, const A* panels, A* sums,
-                             A* twin) const {
+                             const std::vector<int>& members) const {
     const int64_t channels = c_.in_channels, entries = taps.count * channels,
                   row_step = every * strip_.row_step();
     const A* const start = strip_.segments()[0].windows;
@@ -128,36 +128,36 @@ class Summer {
         block.Add(numbers, segment.windows - start + shift, row_step, panel, rows);
         panel += rows * kPanel<A>;
       }
-      block.ForEach([&](int i, int j, V sum) HWY_ATTR {
-        if (first + i >= entries) return;
-        AddTo(sums + places[i] + j, sum);
-        if (twin) AddTo(twin + places[i] + j, sum);
-      });
+      for (const int member : members) {
+        A* const to = sums + member * channels * kWidestPanel;
+        block.ForEach([&](int i, int j, V sum) HWY_ATTR {
+          if (first + i < entries) AddTo(to + places[i] + j, sum);
+        });
+      }
     }
   }
 
-  // The gradient to one product of winograd.h goes to both of its taps.
+  // The gradient to one product of winograd.h goes to all of its taps.
   template <int kVectors>
-  void MultiplyPair(int i, int j, A* sums) const {
+  void MultiplyProduct(int product, A* sums) const {
     const int m = parts_.winograd.size;
+    const std::vector<int>& members = parts_.winograd.products()[product].members;
     const A* grad = panel_.data();
-    A* to = pairs_.data();
+    A* to = served_.data();
     for (const auto& segment : strip_.segments()) {
       for (int row = 0; row < segment.rows; row += m, to += kPanel<A>) {
-        for (int k = 0; k < kPanel<A>; k += V::kCount) {
-          const V first = row + i < segment.rows ? V::Load(grad + (row + i) * kPanel<A> + k) : V(0);
-          const V second =
-              j < i && row + j < segment.rows ? V::Load(grad + (row + j) * kPanel<A> + k) : V(0);
-          (first + second).Store(to + k);
+        V low(0), high(0);
+        for (const int member : members) {
+          if (row + member >= segment.rows) continue;
+          const A* from = grad + (row + member) * kPanel<A>;
+          low = low + V::Load(from), high = high + V::Load(from + V::kCount);
         }
+        low.Store(to), high.Store(to + V::kCount);
       }
       grad += segment.rows * kPanel<A>;
     }
-    const int64_t tap_size = int64_t{c_.in_channels} * kWidestPanel;
-    const int64_t shift =
-        i * strip_.tap_step() + (j < i ? j * strip_.tap_step() : strip_.to_differences());
-    Multiply<kVectors>({0, m, parts_.winograd.runs}, shift, m, pairs_.data(), sums + i * tap_size,
-                       j < i ? sums + j * tap_size : nullptr);
+    Multiply<kVectors>({0, m, parts_.winograd.runs}, strip_.operand(product), m, served_.data(),
+                       sums, members);
   }
 
   void MultiplyChannels(int column, A* sums) const {
@@ -188,7 +188,8 @@ class Summer {
   const Conv1D& c_;
   const T *const input_, *const grad_;
   Strip<A> strip_;
-  const Buffer<A> panel_, pairs_;
+  const Buffer<A> panel_, served_;  // The rows' gradients, and their sums for one product.
+  const std::vector<int> alone_ = {0};
 };
 
 template <class T>

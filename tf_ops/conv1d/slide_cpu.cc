@@ -15,17 +15,18 @@ HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
-// Writes w[i] + w[j] by [i][j below i][run], for `count` numbers of each tap.
+// Writes the shared products' weights by [product][run], for `count` numbers of each tap.
 template <class A>
-void AddPairs(Winograd winograd, int64_t tap_size, int64_t count, const A* taps, A* to) {
+void AddTaps(Winograd winograd, int64_t tap_size, int64_t count, const A* taps, A* to) {
   using V = Lanes<A>;
-  for (int i = 0; i < winograd.size; ++i) {
-    for (int j = 0; j < i; ++j) {
-      for (int run = 0; run < winograd.runs; ++run, to += tap_size) {
-        const A* first = taps + run * winograd.size * tap_size;
-        for (int64_t k = 0; k < count; k += V::kCount) {
-          (V::Load(first + i * tap_size + k) + V::Load(first + j * tap_size + k)).Store(to + k);
-        }
+  const auto& products = winograd.products();
+  for (size_t p = winograd.size; p < products.size(); ++p) {
+    for (int run = 0; run < winograd.runs; ++run, to += tap_size) {
+      const A* first = taps + run * winograd.size * tap_size;
+      for (int64_t k = 0; k < count; k += V::kCount) {
+        V sum(0);
+        for (const int tap : products[p].members) sum = sum + V::Load(first + tap * tap_size + k);
+        sum.Store(to + k);
       }
     }
   }
@@ -72,7 +73,7 @@ void PackKernel(const Cpu& cpu, const CpuSlide& slide, const T* kernel, A* packe
                    Strided<A>{to + tap * tap_size + column - first, kPanel<A>, 1});
       }
     }
-    AddPairs(slide.winograd, tap_size, rows * kPanel<A>, to, to + taps * tap_size);
+    AddTaps(slide.winograd, tap_size, rows * kPanel<A>, to, to + taps * tap_size);
   };
   cpu.ParallelRanges(slide.groups * panels * blocks, (1 << 16) * blocks / (size + 1),
                      [&](int64_t i, int64_t end) {
@@ -194,38 +195,40 @@ class Slider {
     }
   }
 
+  // A product of one member starts that row's sums, and takes the taps left over as well.
   template <int kVectors>
-  HWY_NOINLINE void MultiplyInPairs(const A* panel, int64_t column) const {
+  HWY_NOINLINE void MultiplyProduct(int product, const A* panel, int64_t column) const {
     const int64_t channels = slide_.source.channels, step = strip_.tap_step(),
-                  tap_size = channels * kPanel<A>;
-    const int m = slide_.winograd.size, runs = slide_.winograd.runs, taps = slide_.windows.taps;
-    const A* pair = panel + taps * tap_size;
-    for (int64_t i = 0; i < m; ++i) {
-      const int64_t own = i * pitch_ + column;
-      for (const Rows& rows : blocks_) {
-        Block<A, kVectors> block;
-        for (int run = 0, tap = 0; run < runs && tap < rows.end; ++run, tap += m) {
-          if (tap + m <= rows.begin) continue;
-          block.Add(rows.windows, strip_.to_differences() + (tap + i) * step, 1,
-                    panel + (tap + i) * tap_size, channels);
+                  tap_size = channels * kPanel<A>, operand = strip_.operand(product);
+    const int m = slide_.winograd.size, runs = slide_.winograd.runs;
+    const bool own = product < m;
+    const A* weights =
+        panel + (own ? product : slide_.windows.taps + (product - m) * runs) * tap_size;
+    const int64_t run_step = (own ? m : 1) * tap_size;
+    const std::vector<int>& members = slide_.winograd.products()[product].members;
+    for (const Rows& rows : blocks_) {
+      const Rows& next = &rows == &blocks_.back() ? rows : (&rows)[1];
+      Block<A, kVectors> block;
+      for (int run = 0, tap = 0; run < runs && tap < rows.end; ++run, tap += m) {
+        if (tap + m <= rows.begin) continue;
+        const int64_t first = operand + tap * step;
+        // Consecutive sets share their runs, so the two at the ends of a block cover most of it.
+        for (const A* window : {next.windows[0], next.windows[kBlockRows - 1]}) {
+          __builtin_prefetch(window + first), __builtin_prefetch(window + first + 64 / sizeof(A));
         }
-        for (int tap = runs * m; tap < rows.end; ++tap) {
-          block.Add(rows.windows, (tap + i) * step, 1, panel + tap * tap_size, channels);
-        }
-        block.ForEach([&](int row, int k, V sum) HWY_ATTR { sum.Store(rows.sums[row] + own + k); });
+        block.Add(rows.windows, first, 1, weights + run * run_step, channels);
       }
-      for (int64_t j = 0; j < i; ++j, pair += runs * tap_size) {
-        const int64_t other = j * pitch_ + column;
-        for (const Rows& rows : blocks_) {
-          Block<A, kVectors> block;
-          for (int run = 0, tap = 0; run < runs && tap < rows.end; ++run, tap += m) {
-            if (tap + m > rows.begin)
-              block.Add(rows.windows, (tap + i + j) * step, 1, pair + run * tap_size, channels);
-          }
-          block.ForEach([&](int row, int k, V sum) HWY_ATTR {
-            AddTo(rows.sums[row] + own + k, sum), AddTo(rows.sums[row] + other + k, sum);
-          });
+      if (own) {
+        for (int tap = runs * m; tap < rows.end; ++tap) {
+          block.Add(rows.windows, (tap + product) * step, 1, panel + tap * tap_size, channels);
         }
+        const int64_t at = int64_t{product} * pitch_ + column;
+        block.ForEach([&](int row, int k, V sum) HWY_ATTR { sum.Store(rows.sums[row] + at + k); });
+        continue;
+      }
+      for (const int64_t member : members) {
+        const int64_t at = member * pitch_ + column;
+        block.ForEach([&](int row, int k, V sum) HWY_ATTR { AddTo(rows.sums[row] + at + k, sum); });
       }
     }
   }
@@ -236,8 +239,10 @@ class Slider {
         packed_ + (int64_t{group} * RoundUp(slide_.columns(), kPanel<A>) + first) * depth;
     for (int j = 0; j < count; j += kPanel<A>) {
       WithPanelVectors<A>(count - j, [&](auto vectors) HWY_ATTR {
-        slide_.winograd.is_used() ? MultiplyInPairs<vectors>(panels + j * depth, j)
-                                  : MultiplyDirectly<vectors>(panels + j * depth, j);
+        const A* panel = panels + j * depth;
+        const Winograd& form = slide_.winograd;
+        if (!form.is_used()) return MultiplyDirectly<vectors>(panel, j);
+        for (size_t i = 0; i < form.products().size(); ++i) MultiplyProduct<vectors>(i, panel, j);
       });
     }
   }

@@ -55,7 +55,7 @@ class Strip {
         size_(RoundUp(
             (by_tap_ ? int64_t{capacity_} * windows.taps : Positions(capacity_)) * pitch_ + slack_,
             16)),
-        buffer_(winograd.is_used() ? 2 * size_ : size_) {}
+        buffer_((1 + CeilDiv(PlaceOperands(), winograd.size)) * size_) {}
 
   int capacity() const { return capacity_; }
   const std::vector<Segment>& segments() const { return segments_; }
@@ -90,25 +90,56 @@ class Strip {
     if (winograd_.is_used()) FillDifferences();
   }
 
-  // From a position of the strip to its d of winograd.h.
-  int64_t to_differences() const { return size_; }
+  // From the first position of a set or a run to the inputs' sum for one of Winograd's products.
+  int64_t operand(int product) const { return operands_[product]; }
 
  private:
-  void FillDifferences() const {
+  // Differences fill further arrays of the strip's size, each with one in every position. Returns
+  // how many a set has.
+  int PlaceOperands() {
+    if (!winograd_.is_used()) return 0;
+    const int m = winograd_.size;
+    int count = 0;
+    for (const auto& [terms, members] : winograd_.products()) {
+      if (terms.size() == 1) {
+        operands_.push_back(int64_t{terms[0].position} * pitch_);
+      } else {
+        operands_.push_back((1 + count / m) * size_ + int64_t{count % m} * pitch_);
+        ++count;
+      }
+    }
+    return count;
+  }
+
+  template <int kTerms>
+  void FillDifference(const Winograd::Product& product, int64_t operand, A* set, int sets) const {
     using V = Lanes<A>;
-    const int64_t m = winograd_.size, pitch = pitch_;
+    const int64_t channels = channels_, step = int64_t{winograd_.size} * pitch_;
+    int64_t offsets[kTerms];
+    V signs[kTerms];
+    for (int i = 0; i < kTerms; ++i) {
+      offsets[i] = int64_t{product.terms[i].position} * pitch_;
+      signs[i] = V(product.terms[i].sign);
+    }
+    for (; sets > 0; --sets, set += step) {
+      for (int64_t c = 0; c < channels; c += V::kCount) {
+        V sum = signs[0] * V::Load(set + offsets[0] + c);
+        DIFFOPS_UNROLL
+        for (int i = 1; i < kTerms; ++i) sum = MulAdd(signs[i], V::Load(set + offsets[i] + c), sum);
+        StoreNarrow(sum, set + operand + c, channels - c);
+      }
+    }
+  }
+
+  void FillDifferences() const {
+    const auto& products = winograd_.products();
     for (const Segment& segment : segments_) {
-      const A* from = segment.windows;
-      A* to = buffer_.data() + size_ + (from - buffer_.data());
-      for (int left = CeilDiv(segment.rows, m) + winograd_.runs - 1; left > 0; --left) {
-        for (int64_t i = 0; i < m; ++i, from += pitch, to += pitch) {
-          for (int64_t c = 0; c < channels_; c += V::kCount) {
-            V sum = V::Load(from + i * pitch + c);
-            for (int64_t j = 0; j < i; ++j) sum = sum - V::Load(from + j * pitch + c);
-            for (int64_t j = i + 1; j < m; ++j) sum = sum - V::Load(from + j * pitch + c);
-            sum.Store(to + c);
-          }
-        }
+      A* const first = buffer_.data() + (segment.windows - buffer_.data());
+      const int sets = CeilDiv(segment.rows, winograd_.size) + winograd_.runs - 1;
+      for (size_t i = 0; i < products.size(); ++i) {
+        WithConstant<2, 3, 4, 5, 6, 7, 8>(products[i].terms.size(), [&](auto terms) HWY_ATTR {
+          if constexpr (terms > 0) FillDifference<terms>(products[i], operands_[i], first, sets);
+        });
       }
     }
   }
@@ -135,6 +166,7 @@ class Strip {
   const Winograd winograd_;
   const int64_t slack_;  // Whole vectors, and whole sets of outputs, read this far past the end.
   const int64_t size_;
+  std::vector<int64_t> operands_;
   const Buffer<A> buffer_;
   std::vector<Segment> segments_;
 };

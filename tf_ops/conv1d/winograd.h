@@ -7,11 +7,15 @@
 //   d[i] = x[2 i] - sum over j other than i of x[i + j].
 //
 // The product for (i, j) also serves y[j], so m (m + 1) / 2 products replace m^2, and each reads
-// only inputs that lie in the windows of the outputs it serves. A kernel is cut into runs of m
-// taps, and the taps left over are multiplied directly.
+// only inputs that lie in the windows of the outputs it serves. The same holds when x, w and y are
+// halves of a set, so the form for 2 can be nested around that for m / 2. Six outputs then take
+// 3 * 6 products in place of 21.
+//
+// A kernel is cut into runs of m taps, and the taps left over are multiplied directly.
 #pragma once
 
-#include <algorithm>
+#include <cstdint>
+#include <vector>
 
 #include "tf_ops/conv1d/conv1d.h"
 
@@ -21,36 +25,33 @@ namespace diffops {
 constexpr int kCachedWeights = 1 << 18, kLeastTaskColumns = 64;
 
 struct Winograd {
+  static constexpr int kMostSize = 8;
+
+  // A signed sum of inputs, times the sum of the taps in `members`. It serves the outputs that have
+  // those same indices.
+  struct Product {
+    struct Term {
+      int position, sign;
+    };
+    std::vector<Term> terms;
+    std::vector<int> members;
+  };
+
   int size = 1;  // m, or 1 for the direct form.
   int runs = 0;
+  bool nested = false;
 
   Winograd() = default;
 
-  // The size that saves the most, if any saves a tenth. A caller that `splits` the columns among
+  // The form that saves the most, if any saves a tenth. A caller that `splits` the columns among
   // its tasks can keep a larger kernel in the cache.
-  Winograd(const Windows& windows, int64_t batch, int channels, int columns, bool splits) {
-    const int64_t depth = int64_t{windows.taps} * channels;
-    const bool small = depth <= 1536 && depth * columns <= 1 << 18;
-    if (windows.stride > 1 || windows.dilation > 1 || batch * windows.rows < 1024 ||
-        !(small || splits)) {
-      return;
-    }
-    if (!small) columns = std::min(columns, kLeastTaskColumns);
-    // In multiplications for each output. Adding a product to two sums costs about 32.
-    double least = 0.9 * depth;
-    for (int m = 2; m <= 8 && m <= windows.taps && 4 * m <= windows.rows; ++m) {
-      const int64_t packed_depth = depth + int64_t{windows.taps / m} * m * (m - 1) / 2 * channels;
-      if (!small && packed_depth * kLeastTaskColumns > kCachedWeights) continue;
-      const double products =
-          (m + 1) / 2.0 * (windows.taps / m * channels + 32) + windows.taps % m * channels;
-      const double cost =
-          (products + 8.0 * m * channels / columns) * RoundUp(windows.rows, m) / windows.rows;
-      if (cost < least) least = cost, size = m, runs = windows.taps / m;
-    }
-  }
+  Winograd(const Windows& windows, int64_t batch, int channels, int columns, bool splits);
 
   bool is_used() const { return size > 1; }
-  int pairs() const { return size * (size - 1) / 2; }
+
+  // The first `size` are those of one member, in order. The others are shared.
+  const std::vector<Product>& products() const;
+  int shared() const { return products().size() - size; }
 };
 
 }  // namespace diffops
