@@ -68,6 +68,13 @@ def test_many_tiles_and_long_sums(eager, rng, sizes, transposed):
     compare(eager, rng, *sizes, transposed=transposed, activation="silu")
 
 
+@both_orientations
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_outputs_that_end_in_each_vector_of_a_panel(eager, rng, dtype, transposed):
+    for outputs in range(65, 129, 9):
+        compare(eager, rng, (55,), (35,), outputs, transposed=transposed, dtype=dtype)
+
+
 @pytest.mark.parametrize("dtype", list(TOLERANCES))
 @pytest.mark.parametrize("activation", list(reference.ACTIVATIONS))
 @pytest.mark.parametrize("bias", [False, True])

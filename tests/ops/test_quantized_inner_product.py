@@ -92,6 +92,16 @@ def test_a_product_large_enough_for_the_widest_tiles(eager, rng, transposed):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+def test_outputs_that_end_in_each_vector_of_a_panel(eager, rng, transposed):
+    inputs = draw(rng, (55, 35), np.int8)
+    options = {"input_scale": 0.5, "kernel_scale": 0.25, "transpose_kernel": transposed}
+    for outputs in range(65, 129, 9):
+        kernel = draw(rng, (outputs, 35) if transposed else (35, outputs), np.int8)
+        actual = eager(diffops.quantized_inner_product, inputs, kernel, **options)
+        assert_equal(actual, reference.quantized_inner_product(inputs, kernel, **options))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("sizes", [(30_000, 21, 1001), (70, 9, 140_001)], ids=["tall", "wide"])
 def test_odd_sizes_too_large_to_stage_at_once(eager, rng, sizes, transposed):
     inputs = draw(rng, sizes[:2], np.int8)

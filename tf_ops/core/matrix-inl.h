@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 
 #include "tf_ops/core/floats-inl.h"
 
@@ -30,11 +31,11 @@ DIFFOPS_INLINE Lanes<int32_t> MulAdd(Lanes<int32_t> a, Lanes<int32_t> b, Lanes<i
                  Lanes<int32_t>::Tag(), hn::BitCast(pairs, a.raw), hn::BitCast(pairs, b.raw)));
 }
 
-// Sums that stay in registers: kBlockRows rows, by a panel or its first half.
-template <class A, int kVectors>
+// Sums that stay in registers: kRows rows, by the first kVectors of a panel kWidth wide.
+template <class A, int kVectors, int kRows = kBlockRows, int kWidth = kPanel<A>>
 struct Block {
   using V = Lanes<A>;
-  V sums[kBlockRows][kVectors];
+  V sums[kRows][kVectors];
 
   DIFFOPS_INLINE Block() {
     ForEach([&](int, int, V& sum) HWY_ATTR { sum = V(0); });
@@ -44,29 +45,23 @@ struct Block {
   template <class Body>
   DIFFOPS_INLINE void ForEach(Body body) {
     DIFFOPS_UNROLL
-    for (int i = 0; i < kBlockRows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       DIFFOPS_UNROLL
       for (int j = 0; j < kVectors; ++j) body(i, j * V::kCount, sums[i][j]);
     }
   }
 
-  // Row i of the left operand is rows[i][first + k * step], for k below `depth`. A panel that
-  // does not stay in L1 is fetched kAhead steps early.
-  template <int kAhead = 0>
-  DIFFOPS_INLINE void Add(const A* const (&rows)[kBlockRows], int64_t first, int64_t step,
+  // Row i of the left operand is rows[i][first + k * step], for k below `depth`.
+  DIFFOPS_INLINE void Add(const A* const (&rows)[kRows], int64_t first, int64_t step,
                           const A* panel, int64_t depth) {
-    const A* const end = panel + depth * kPanel<A>;
+    const A* const end = panel + depth * kWidth;
 #pragma GCC unroll 2
-    for (; panel != end; panel += kPanel<A>, first += step) {
-      for (size_t i = 0; kAhead > 0 && i < kVectors * sizeof(V); i += 64) {
-        const uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + kAhead * kPanel<A> * sizeof(A);
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + i));
-      }
+    for (; panel != end; panel += kWidth, first += step) {
       V right[kVectors];
       DIFFOPS_UNROLL
       for (int j = 0; j < kVectors; ++j) right[j] = V::Load(panel + j * V::kCount);
       DIFFOPS_UNROLL
-      for (int i = 0; i < kBlockRows; ++i) {
+      for (int i = 0; i < kRows; ++i) {
         const V left(rows[i][first]);
         DIFFOPS_UNROLL
         for (int j = 0; j < kVectors; ++j) sums[i][j] = MulAdd(left, right[j], sums[i][j]);
@@ -109,6 +104,28 @@ DIFFOPS_INLINE void TransposeSquare(const A* from, int64_t from_step, A* to, int
   }
 }
 
+// A square of whole vectors. Each round moves one bit of a number's line into its lane.
+template <class A>
+DIFFOPS_INLINE void TransposeVectors(const A* from, int64_t from_step, A* to, int64_t to_step) {
+  using V = Lanes<A>;
+  constexpr int kSide = V::kCount;
+  std::array<V, kSide> lines;
+  DIFFOPS_UNROLL
+  for (int i = 0; i < kSide; ++i) lines[i] = V::Load(from + i * from_step);
+  DIFFOPS_UNROLL
+  for (int bit = 1; bit < kSide; bit *= 2) {
+    const auto before = lines;
+    DIFFOPS_UNROLL
+    for (int i = 0; i < kSide / 2; ++i) {
+      const auto a = before[i].raw, b = before[i + kSide / 2].raw;
+      lines[2 * i] = V(hn::InterleaveWholeLower(typename V::Tag(), a, b));
+      lines[2 * i + 1] = V(hn::InterleaveWholeUpper(typename V::Tag(), a, b));
+    }
+  }
+  DIFFOPS_UNROLL
+  for (int i = 0; i < kSide; ++i) lines[i].Store(to + i * to_step);
+}
+
 // Writes to[j * to_step + i] = from[i * from_step + j], for i below `lines` and j below `length`.
 template <class From, class To>
 HWY_NOINLINE void TransposeLines(const From* from, int64_t from_step, int64_t lines, int64_t length,
@@ -119,7 +136,15 @@ HWY_NOINLINE void TransposeLines(const From* from, int64_t from_step, int64_t li
     // Sixteen lines at a time, so that each cache line is used whole on both sides.
     for (int64_t top = 0; top < lines; top += 16) {
       const int64_t bottom = std::min(top + 16, lines);
-      for (int64_t j = 0; j < length; j += kSquare) {
+      int64_t j = 0;
+      // A vector that is a cache line reads it once, even if the lines compete for one set of L1.
+      if constexpr (constexpr int kCount = Lanes<To>::kCount; sizeof(To) * kCount == 64) {
+        for (; top + 16 <= lines && j + kCount <= length; j += kCount) {
+          for (int64_t i = top; i < bottom; i += kCount)
+            TransposeVectors(from + i * from_step + j, from_step, to + j * to_step + i, to_step);
+        }
+      }
+      for (; j < length; j += kSquare) {
         int64_t i = top;
         for (; i + kSquare <= bottom && j + kSquare <= length; i += kSquare) {
           TransposeSquare(from + i * from_step + j, from_step, to + j * to_step + i, to_step);

@@ -46,7 +46,7 @@ struct FloatProblem {
   }
 
   void PackRight(const ProductTile& tile, int64_t k, int64_t depth, Number* to) const {
-    constexpr int64_t kWidth = kPanel<Number>;
+    constexpr int64_t kWidth = kTilePanel<Number>;
     const auto right = p.right_transposed ? Strided<const T>{operands.right, 1, p.depth}
                                           : Strided<const T>{operands.right, p.columns, 1};
     // A few rows at a time, so that memory is read in order.
@@ -65,8 +65,7 @@ struct FloatProblem {
     if (p.summed != Summed::kRight || tile.row > 0) return;
     for (int64_t j = 0; j < tile.columns; j += V::kCount) {
       V sum(0);
-      for (int64_t i = 0; i < depth; ++i)
-        sum = sum + V::Load(to + j / kWidth * kWidth * depth + i * kWidth + j % kWidth);
+      for (int64_t i = 0; i < depth; ++i) sum = sum + V::Load(to + PackedAt<Number>(i, j, depth));
       Number* total = sums + tile.part * p.columns + tile.column + j;
       StoreNarrow(LoadWide(total, tile.columns - j) + sum, total, tile.columns - j);
     }

@@ -65,7 +65,7 @@ DIFFOPS_INLINE void StoreAs(Floats values, T* to, int64_t count) {
 // The depth counts pairs.
 struct QuantizedProblem {
   using Number = int32_t;
-  static constexpr int64_t kWidth = kPanel<Number>;
+  static constexpr int64_t kWidth = hn::MaxLanes(Shorts());  // Columns that are packed together.
 
   const Quantized& q;
 
@@ -90,7 +90,8 @@ struct QuantizedProblem {
         const int64_t columns = std::min(kWidth, tile.columns - j);
         WidenLines(q.kernel + (tile.column + j) * q.depth + 2 * k, q.depth, columns,
                    std::min(2 * depth, q.depth - 2 * k), zero_point, lines);
-        TransposeLines(lines, kLeftPitch, columns, depth, to + j * depth, kWidth);
+        TransposeLines(lines, kLeftPitch, columns, depth, to + PackedAt<Number>(0, j, depth),
+                       kTilePanel<Number>);
       }
       return;
     }
@@ -108,7 +109,7 @@ struct QuantizedProblem {
             hn::Sub(hn::PromoteTo(Shorts(), LoadSome(bytes, first + j, columns - j)), zero);
         const auto b =
             hn::Sub(hn::PromoteTo(Shorts(), LoadSome(bytes, second + j, columns - j)), zero);
-        Number* pairs = to + j * depth + i * kWidth;
+        Number* pairs = to + PackedAt<Number>(i, j, depth);
         hn::StoreU(hn::BitCast(Ints(), hn::InterleaveWholeLower(Shorts(), a, b)), Ints(), pairs);
         hn::StoreU(hn::BitCast(Ints(), hn::InterleaveWholeUpper(Shorts(), a, b)), Ints(),
                    pairs + kWidth / 2);

@@ -21,6 +21,20 @@ namespace diffops::HWY_NAMESPACE {
 
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
 
+// The registers hold the sums of kRowStep rows by kTileVectors, and kSweepRows rows meet one panel
+// after another. A narrow panel stays in L1 while all packed rows pass it. AVX-512's is too large
+// for that, so there the rows stay and the panels pass.
+constexpr int kRowStep = 6, kTileVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+constexpr int kSweepRows = HWY_TARGET == HWY_AVX3 ? kRowStep : kLeftRows;
+template <class A>
+constexpr int64_t kTilePanel = kTileVectors * Lanes<A>::kCount;
+
+// Where a number of the right operand lies in its panels, which are each [depth, kTilePanel].
+template <class A>
+int64_t PackedAt(int64_t k, int64_t column, int64_t depth) {
+  return (column / kTilePanel<A> * depth + k) * kTilePanel<A> + column % kTilePanel<A>;
+}
+
 // The largest tile, and how much of its depth is packed at a time: at most kTileDepth. Tiles shrink
 // until each thread has its share of them. Large ones, which cost little more to pack when halved,
 // shrink to twice that many, so that the wait for the last is short.
@@ -52,7 +66,7 @@ class Upcoming {
   }
 
  private:
-  static constexpr int kBytes = sizeof(float) * kPanel<float>;
+  static constexpr int kBytes = sizeof(float) * kTilePanel<float>;
   uintptr_t address_ = 0, step_ = 0;
 };
 
@@ -60,19 +74,18 @@ template <class A, int kVectors>
 HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int64_t depth,
                                 bool add, A* to, int64_t pitch, Upcoming next_left,
                                 Upcoming result) {
-  constexpr int kAhead = HWY_TARGET == HWY_AVX3 ? 16 : 0;  // Only there does a panel fill L1.
-  for (; rows > 0; rows -= kBlockRows, left += kBlockRows * kLeftPitch, to += kBlockRows * pitch) {
-    const A* lines[kBlockRows];
-    for (int i = 0; i < kBlockRows; ++i) {
+  for (; rows > 0; rows -= kRowStep, left += kRowStep * kLeftPitch, to += kRowStep * pitch) {
+    const A* lines[kRowStep];
+    for (int i = 0; i < kRowStep; ++i) {
       lines[i] = left + i * kLeftPitch;
-      __builtin_prefetch(to + i * pitch);
+      for (int j = 0; j < kVectors * Lanes<A>::kCount; j += 64 / sizeof(A))
+        __builtin_prefetch(to + i * pitch + j);
     }
-    Block<A, kVectors> block;
-    next_left.FetchRows(kBlockRows);
-    block.template Add<kAhead>(lines, 0, 1, panel, depth / 2);
-    result.FetchRows(kBlockRows);
-    block.template Add<kAhead>(lines, depth / 2, 1, panel + depth / 2 * kPanel<A>,
-                               depth - depth / 2);
+    Block<A, kVectors, kRowStep, kTilePanel<A>> block;
+    next_left.FetchRows(kRowStep);
+    block.Add(lines, 0, 1, panel, depth / 2);
+    result.FetchRows(kRowStep);
+    block.Add(lines, depth / 2, 1, panel + depth / 2 * kTilePanel<A>, depth - depth / 2);
     block.ForEach([&](int i, int j, Lanes<A> sum) HWY_ATTR {
       add ? AddTo(to + i * pitch + j, sum) : sum.Store(to + i * pitch + j);
     });
@@ -81,35 +94,44 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
 
 template <class Problem, class A = typename Problem::Number>
 void MultiplyTile(Problem problem, const ProductTile& tile, int64_t step) {
-  const int64_t width = RoundUp(tile.columns, kPanel<A>), pitch = width + 16;
+  constexpr int64_t kWidth = kTilePanel<A>;
+  const int64_t width = RoundUp(tile.columns, kWidth), pitch = width + 16;
   // With one round of the depth, the sums leave as soon as they are made.
   const bool one_round = tile.end - tile.begin <= step;
   const Buffer<A> left(kLeftRows * kLeftPitch),
       right(std::min(step, tile.end - tile.begin) * width);
-  const Buffer<A> sums((one_round ? kLeftRows : RoundUp(tile.rows, kBlockRows)) * pitch);
+  const Buffer<A> sums((one_round ? kSweepRows : RoundUp(tile.rows, kRowStep)) * pitch);
   int64_t k = tile.begin;
   do {
     const int64_t depth = std::min(step, tile.end - k);
+    const bool last = k + depth == tile.end;
     if (tile.columns < width)
-      std::fill_n(right.data() + (width - kPanel<A>)*depth, kPanel<A> * depth, A(0));
+      std::fill_n(right.data() + (width - kWidth) * depth, kWidth * depth, A(0));
     problem.PackRight(tile, k, depth, right.data());
-    for (int64_t row = 0; row < tile.rows; row += kLeftRows) {
-      const int64_t rows = std::min<int64_t>(kLeftRows, tile.rows - row);
+    for (int64_t row = 0; row < tile.rows; row += kSweepRows) {
+      if (row % kLeftRows == 0) {
+        const int64_t packed = std::min<int64_t>(kLeftRows, tile.rows - row);
+        problem.PackLeft(tile, tile.row + row, packed, k, depth, left.data());
+        std::fill(left.data() + packed * kLeftPitch,
+                  left.data() + RoundUp(packed, kRowStep) * kLeftPitch, A(0));
+      }
+      const int64_t rows = std::min<int64_t>(kSweepRows, tile.rows - row);
+      const A* lines = left.data() + row % kLeftRows * kLeftPitch;
       A* to = sums.data() + (one_round ? 0 : row * pitch);
-      problem.PackLeft(tile, tile.row + row, rows, k, depth, left.data());
-      std::fill(left.data() + rows * kLeftPitch,
-                left.data() + RoundUp(rows, kBlockRows) * kLeftPitch, A(0));
-      for (int64_t j = 0; j < tile.columns; j += kPanel<A>) {
-        const bool more_rows = row + rows < tile.rows && j < depth, last = k + depth == tile.end;
+      for (int64_t j = 0; j < tile.columns; j += kWidth) {
+        const bool more_rows = row + kLeftRows < tile.rows && j < depth;
         const auto next_left =
-            more_rows ? problem.LeftAt(tile.row + row + rows, k + j) : Upcoming();
+            more_rows ? problem.LeftAt(tile.row + row + kLeftRows, k + j) : Upcoming();
         const auto result = last ? problem.ResultAt(tile.row + row, tile.column + j) : Upcoming();
-        WithPanelVectors<A>(tile.columns - j, [&](auto vectors) HWY_ATTR {
-          MultiplyPanel<A, vectors>(left.data(), rows, right.data() + j * depth, depth,
-                                    k > tile.begin, to + j, pitch, next_left, result);
+        const int64_t count = CeilDiv(std::min(kWidth, tile.columns - j), Lanes<A>::kCount);
+        WithConstant<1, 2, 3, 4>(count, [&](auto vectors) HWY_ATTR {
+          if constexpr (vectors > 0 && vectors <= kTileVectors) {
+            MultiplyPanel<A, vectors>(lines, rows, right.data() + j * depth, depth, k > tile.begin,
+                                      to + j, pitch, next_left, result);
+          }
         });
       }
-      if (k + depth == tile.end) problem.Finish(tile, tile.row + row, rows, to, pitch);
+      if (last) problem.Finish(tile, tile.row + row, rows, to, pitch);
     }
     k += depth;
   } while (k < tile.end);
@@ -122,8 +144,8 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   constexpr int64_t kLeastWork = 1 << 20;
   int64_t down = CeilDiv(rows, blocking.rows), across = CeilDiv(columns, blocking.columns);
   const int64_t share = CeilDiv(depth, parts);
-  const auto height = [&] { return RoundUp(CeilDiv(rows, down), kBlockRows); };
-  const auto width = [&] { return RoundUp(CeilDiv(columns, across), 32); };
+  const auto height = [&] { return RoundUp(CeilDiv(rows, down), kRowStep); };
+  const auto width = [&] { return RoundUp(CeilDiv(columns, across), 16 * kTileVectors); };
   const auto wanted = [&] {
     const bool large = height() * width() > 320 * 256;
     return cpu.threads > 1 ? blocking.tiles_per_thread * cpu.threads * (large ? 2 : 1) : 1;
