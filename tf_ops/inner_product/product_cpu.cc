@@ -92,6 +92,17 @@ void AddParts(A* first, int64_t parts, int64_t size) {
   }
 }
 
+Blocking BlockingOf(const Product& p) {
+  // Few rows wait for the right operand, which comes soonest in long runs.
+  if (p.rows <= kLeftRows && !p.right_transposed) return {kLeftRows, 1024, 64, 2};
+  // Wide tiles pack the left operand seldom, which is dear when it is transposed.
+  Blocking blocking = {576, 512};
+  // Beside AVX-512's multipliers packing weighs twice as much. Taller tiles pack the right operand
+  // less often, and a transposed left one is read in longer runs.
+  if (HWY_TARGET == HWY_AVX3) blocking.rows *= 2, blocking.left_rows *= p.left_transposed ? 2 : 1;
+  return blocking;
+}
+
 template <class T>
 void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, int parts) {
   auto* sums = static_cast<Wide<T>*>(cpu.scratch);
@@ -104,12 +115,8 @@ void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, 
       ActivateRows(sums, 0, line, Activation::kLinear, 1, p.sums(), sums, 0);
     }
   } else {
-    // Few rows wait for the right operand, which comes soonest in long runs. Otherwise wide tiles
-    // pack the left operand seldom, which is dear when it is transposed.
-    const bool streams = p.rows <= kLeftRows && !p.right_transposed;
-    const Blocking blocking = streams ? Blocking{kLeftRows, 1024, 64, 2} : Blocking{576, 512};
     MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
-                  parts, blocking);
+                  parts, BlockingOf(p));
   }
   AddParts(sums, parts, p.sums());
   Convert(sums, p.sums(), operands.sums);

@@ -41,6 +41,7 @@ int64_t PackedAt(int64_t k, int64_t column, int64_t depth) {
 struct Blocking {
   int64_t rows = 1152, columns = 256, depth = kTileDepth;
   int tiles_per_thread = 4;
+  int left_rows = kLeftRows;  // How many are packed at a time: a multiple of kSweepRows.
 };
 
 // `part` numbers the ranges into which the depth is divided.
@@ -93,12 +94,13 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
 }
 
 template <class Problem, class A = typename Problem::Number>
-void MultiplyTile(Problem problem, const ProductTile& tile, int64_t step) {
+void MultiplyTile(Problem problem, const ProductTile& tile, const Blocking& blocking) {
   constexpr int64_t kWidth = kTilePanel<A>;
+  const int64_t step = blocking.depth, left_rows = blocking.left_rows;
   const int64_t width = RoundUp(tile.columns, kWidth), pitch = width + 16;
   // With one round of the depth, the sums leave as soon as they are made.
   const bool one_round = tile.end - tile.begin <= step;
-  const Buffer<A> left(kLeftRows * kLeftPitch),
+  const Buffer<A> left(left_rows * kLeftPitch),
       right(std::min(step, tile.end - tile.begin) * width);
   const Buffer<A> sums((one_round ? kSweepRows : RoundUp(tile.rows, kRowStep)) * pitch);
   int64_t k = tile.begin;
@@ -108,20 +110,22 @@ void MultiplyTile(Problem problem, const ProductTile& tile, int64_t step) {
     if (tile.columns < width)
       std::fill_n(right.data() + (width - kWidth) * depth, kWidth * depth, A(0));
     problem.PackRight(tile, k, depth, right.data());
-    for (int64_t row = 0; row < tile.rows; row += kSweepRows) {
-      if (row % kLeftRows == 0) {
-        const int64_t packed = std::min<int64_t>(kLeftRows, tile.rows - row);
+    for (int64_t row = 0, line = left_rows; row < tile.rows;
+         row += kSweepRows, line += kSweepRows) {
+      if (line == left_rows) {
+        line = 0;
+        const int64_t packed = std::min(left_rows, tile.rows - row);
         problem.PackLeft(tile, tile.row + row, packed, k, depth, left.data());
         std::fill(left.data() + packed * kLeftPitch,
                   left.data() + RoundUp(packed, kRowStep) * kLeftPitch, A(0));
       }
       const int64_t rows = std::min<int64_t>(kSweepRows, tile.rows - row);
-      const A* lines = left.data() + row % kLeftRows * kLeftPitch;
+      const A* lines = left.data() + line * kLeftPitch;
       A* to = sums.data() + (one_round ? 0 : row * pitch);
       for (int64_t j = 0; j < tile.columns; j += kWidth) {
-        const bool more_rows = row + kLeftRows < tile.rows && j < depth;
+        const bool more_rows = row + left_rows < tile.rows && j < depth;
         const auto next_left =
-            more_rows ? problem.LeftAt(tile.row + row + kLeftRows, k + j) : Upcoming();
+            more_rows ? problem.LeftAt(tile.row + row + left_rows, k + j) : Upcoming();
         const auto result = last ? problem.ResultAt(tile.row + row, tile.column + j) : Upcoming();
         const int64_t count = CeilDiv(std::min(kWidth, tile.columns - j), Lanes<A>::kCount);
         WithConstant<1, 2, 3, 4>(count, [&](auto vectors) HWY_ATTR {
@@ -165,7 +169,7 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
           MultiplyTile(problem,
                        {row, std::min(tall, rows - row), column, std::min(wide, columns - column),
                         part, std::min(part * share, depth), std::min((part + 1) * share, depth)},
-                       blocking.depth);
+                       blocking);
         }
       });
 }
