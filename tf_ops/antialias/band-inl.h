@@ -6,9 +6,8 @@
 #define DIFFOPS_ANTIALIAS_BAND_INL_H_
 #endif
 
-#include <memory>
-
 #include "tf_ops/antialias/antialias.h"
+#include "tf_ops/core/buffer.h"
 #include "tf_ops/rasterise/face_lanes-inl.h"
 #include "tf_ops/rasterise/partial_sums.h"
 
@@ -45,7 +44,7 @@ class Extents {
   }
 
   // Replaces `found` with the extents that meet rows [top, bottom].
-  void InRows(int64_t image, int top, int bottom, std::vector<Extent>& found) const {
+  void InRows(int64_t image, int top, int bottom, PrivateVector<Extent>& found) const {
     found.clear();
     for (int group = 0; group < groups_; ++group) {
       const Rows rows = rows_[image * groups_ + group];
@@ -148,7 +147,7 @@ class Band {
         mesh_(scene.MeshOf(image)),
         shift_(shift),
         sink_(sink),
-        entries_(new Entry<T>[kPatch * kPatch][kListed]) {}
+        entries_(kPatch * kPatch) {}
 
   void Run(int top, int end) {
     constexpr int kStretch = 8 * kPatch;
@@ -164,8 +163,8 @@ class Band {
   }
 
  private:
-  static void InColumns(const std::vector<Extent>& from, int left, int width,
-                        std::vector<Extent>& to) {
+  static void InColumns(const PrivateVector<Extent>& from, int left, int width,
+                        PrivateVector<Extent>& to) {
     to.clear();
     for (const Extent& extent : from) {
       if (extent.box.left < left + width && extent.box.right >= left) to.push_back(extent);
@@ -215,7 +214,7 @@ class Band {
             [&](int) -> const EdgeHashes& { return hashes; },
             [&](int i, const Entry<T>& entry) HWY_ATTR {
               Nearest<T, kListed> nearest = {sizes_[first + i], limits_[first + i]};
-              nearest.Offer(entry, entries_[first + i]);
+              nearest.Offer(entry, entries_.data()[first + i]);
               sizes_[first + i] = nearest.size, limits_[first + i] = nearest.limit;
             });
       }
@@ -236,7 +235,7 @@ class Band {
     for (int y = 0; y < patch.height; ++y) {
       for (int x = 0; x < patch.width; ++x) {
         const int at = Place(x, y);
-        if (sizes_[at]) RunPixel(patch.left + x, patch.top + y, entries_[at], sizes_[at]);
+        if (sizes_[at]) RunPixel(patch.left + x, patch.top + y, entries_.data()[at], sizes_[at]);
       }
     }
     if (queued_) FlushPlain();
@@ -399,10 +398,10 @@ class Band {
   const Mesh<T> mesh_;
   const T shift_;
   Sink& sink_;
-  std::vector<Extent> in_band_, in_stretch_, in_patch_;
+  PrivateVector<Extent> in_band_, in_stretch_, in_patch_;
 
   // The lists of the patch's pixels.
-  std::unique_ptr<Entry<T>[][kListed]> entries_;
+  const Buffer<Entry<T>[kListed]> entries_;
   int sizes_[kPatch * kPatch];
   T limits_[kPatch * kPatch];
 
@@ -412,10 +411,10 @@ class Band {
   T columns_[kCount], rows_[kCount];
 
   // The pixel being cut.
-  std::vector<Entry<T>> all_;
-  std::vector<Slot> slots_;
-  std::vector<Box> boxes_;
-  std::vector<Polygon<T>> starts_;
+  PrivateVector<Entry<T>> all_;
+  PrivateVector<Slot> slots_;
+  PrivateVector<Box> boxes_;
+  PrivateVector<Polygon<T>> starts_;
 };
 
 }  // namespace diffops::HWY_NAMESPACE

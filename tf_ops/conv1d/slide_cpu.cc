@@ -326,8 +326,8 @@ class Slider {
   Strip<A> strip_;
   const int pitch_;
   const Buffer<A> sums_;
-  std::vector<Row> rows_;
-  std::vector<Rows> blocks_;
+  PrivateVector<Row> rows_;
+  PrivateVector<Rows> blocks_;
 };
 
 // All of them, unless their weights would not stay in the cache.

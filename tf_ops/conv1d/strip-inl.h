@@ -6,7 +6,6 @@
 #define DIFFOPS_CONV1D_STRIP_INL_H_
 #endif
 
-#include <vector>
 
 #include "tf_ops/conv1d/winograd.h"
 #include "tf_ops/core/buffer.h"
@@ -58,7 +57,7 @@ class Strip {
         buffer_((1 + CeilDiv(PlaceOperands(), winograd.size)) * size_) {}
 
   int capacity() const { return capacity_; }
-  const std::vector<Segment>& segments() const { return segments_; }
+  const PrivateVector<Segment>& segments() const { return segments_; }
   int64_t row_step() const { return by_tap_ ? pitch_ : int64_t{windows_.stride} * pitch_; }
   int64_t tap_step() const { return int64_t{by_tap_ ? capacity_ : windows_.dilation} * pitch_; }
 
@@ -166,9 +165,9 @@ class Strip {
   const Winograd winograd_;
   const int64_t slack_;  // Whole vectors, and whole sets of outputs, read this far past the end.
   const int64_t size_;
-  std::vector<int64_t> operands_;
+  PrivateVector<int64_t> operands_;
   const Buffer<A> buffer_;
-  std::vector<Segment> segments_;
+  PrivateVector<Segment> segments_;
 };
 
 }  // namespace diffops::HWY_NAMESPACE

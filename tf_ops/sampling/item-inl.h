@@ -8,8 +8,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <vector>
 
+#include "tf_ops/core/buffer.h"
 #include "tf_ops/core/floats-inl.h"
 #include "tf_ops/sampling/levels.h"
 #include "tf_ops/sampling/slice_part.h"
@@ -67,7 +67,7 @@ class Item {
   const Sampling& s;
   const int padded;  // Points, up to whole vectors.
   int64_t index;
-  std::vector<A> weights;
+  PrivateVector<A> weights;
 
   Item(const Sampling& s, const Level* levels, SamplingInputs<T> in, SlicePart part = {})
       : s(s),
@@ -208,7 +208,7 @@ class Item {
 
  private:
   // A vector of points: their frames, and then their taps. Unused lanes lie on an empty level.
-  struct Block {
+  struct alignas(64) Block {
     A scale[2][V::kCount], shift[2][V::kCount], size[2][V::kCount];
     int32_t start[V::kCount], width[V::kCount];
     int32_t first[V::kCount], end[V::kCount];  // The part's pixels.
@@ -228,8 +228,8 @@ class Item {
 
   const Level* levels_;
   SamplingInputs<T> in_;
-  std::vector<A> positions_;
-  std::vector<Block> blocks_;
+  PrivateVector<A> positions_;
+  PrivateVector<Block> blocks_;
 };
 
 }  // namespace diffops::HWY_NAMESPACE

@@ -133,7 +133,7 @@ void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in
 
   Item<T> item(s, levels, in, part);
   const auto [first_rank, end_rank] = part.Of(s.queries);
-  std::vector<A> grad(s.channels + V::kCount), grad_weights(item.padded),
+  PrivateVector<A> grad(s.channels + V::kCount), grad_weights(item.padded),
       dots(int64_t{16} * item.padded);
   for (int rank = 0; rank < s.queries; ++rank) {
     const bool own = rank >= first_rank && rank < end_rank;
