@@ -66,9 +66,10 @@ class Bins {
 // image's faces into runs that threads bin side by side.
 struct BinPlan {
   int tiles_across, tiles, runs, run_length, spare;
-  int64_t images_per_pass;
-  int32_t* heads;
-  Bins::Entry* entries;
+  int64_t images_per_pass, heads_bytes, run_bytes;
+  // Each run's heads, and then its entries. Every face writes a head, so heads that lay side by
+  // side would pass from core to core.
+  char* memory;
 
   BinPlan(const ImageSizes& sizes, int face_count, Arena& arena) {
     tiles_across = CeilDiv(sizes.width, kTileWidth);
@@ -79,14 +80,16 @@ struct BinPlan {
                                 : run_length / 2 + std::min(sizes.pixels() / 64 / runs,
                                                             int64_t{run_length} * tiles);
     images_per_pass = std::min<int64_t>((1 << 20) / (face_count + tiles) + 1, sizes.batch);
-    heads = arena.Take<int32_t>(images_per_pass * runs * (tiles + 1));
-    entries = arena.Take<Bins::Entry>(images_per_pass * runs * (run_length + spare));
+    heads_bytes = RoundUp((tiles + 1) * sizeof(int32_t), sizeof(Bins::Entry));
+    run_bytes = heads_bytes + (int64_t{run_length} + spare) * sizeof(Bins::Entry);
+    memory = arena.Take<char>(images_per_pass * runs * run_bytes);
   }
 
   // `slot` counts images within the pass.
   Bins BinsOf(int64_t slot, int run) const {
-    const int64_t at = slot * runs + run;
-    return {heads + at * (tiles + 1), entries + at * (run_length + spare), tiles_across, tiles};
+    char* heads = memory + (slot * runs + run) * run_bytes;
+    return {reinterpret_cast<int32_t*>(heads), reinterpret_cast<Bins::Entry*>(heads + heads_bytes),
+            tiles_across, tiles};
   }
 };
 
