@@ -18,13 +18,20 @@ using Clock = std::chrono::steady_clock;
 // another core idles. So threads that have not arrived after this long are replaced, once.
 constexpr auto kPatience = std::chrono::microseconds(200);
 
-// Each thread starts on its own stretch of the tasks, so that threads seldom touch neighbouring
-// memory, and then helps with the others. The caller waits for tasks, never for helpers to start,
-// so a full pool cannot deadlock it; a helper that starts late finds nothing left to claim.
+// Each thread works forwards through its own stretch of the tasks, and then backwards through the
+// others, so that threads seldom touch neighbouring memory. The caller waits for tasks, never for
+// helpers to start, so a full pool cannot deadlock it; a helper that starts late finds nothing left
+// to claim.
 struct Loop : std::enable_shared_from_this<Loop> {
   struct alignas(128) Stretch {
-    std::atomic<int64_t> next;
-    int64_t end;
+    std::atomic<int64_t> left, back;  // How many are unclaimed, and where they end.
+    int64_t front;                    // Where they begin. Only the stretch's own thread uses it.
+
+    // Returns -1 if no task is left.
+    int64_t Claim(bool own) {
+      if (left.fetch_sub(1, std::memory_order_relaxed) <= 0) return -1;
+      return own ? front++ : back.fetch_sub(1, std::memory_order_relaxed) - 1;
+    }
   };
 
   const Cpu& cpu;  // Like `task`, this lives only until the last task has finished.
@@ -42,8 +49,10 @@ struct Loop : std::enable_shared_from_this<Loop> {
   Loop(const Cpu& cpu, int64_t count, int threads, const std::function<void(int64_t)>& task)
       : cpu(cpu), count(count), task(task), threads(threads), stretches(threads) {
     for (int i = 0; i < threads; ++i) {
-      stretches[i].next.store(count * i / threads, std::memory_order_relaxed);
-      stretches[i].end = count * (i + 1) / threads;
+      const int64_t front = count * i / threads, back = count * (i + 1) / threads;
+      stretches[i].left.store(back - front, std::memory_order_relaxed);
+      stretches[i].back.store(back, std::memory_order_relaxed);
+      stretches[i].front = front;
     }
   }
 
@@ -57,8 +66,8 @@ struct Loop : std::enable_shared_from_this<Loop> {
     bool watches = thread == 0;
     int64_t ran = 0;
     for (int turn = 0; turn < threads; ++turn) {
-      auto& [next, end] = stretches[(thread + turn) % threads];
-      for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end; ++ran) {
+      Stretch& stretch = stretches[(thread + turn) % threads];
+      for (int64_t i; (i = stretch.Claim(turn == 0)) >= 0; ++ran) {
         if (watches && Clock::now() - start > kPatience) {
           watches = false;
           CallHelpers(threads - arrived.load(std::memory_order_relaxed));
