@@ -69,7 +69,7 @@ class Summer {
       for (int64_t column = first * kWidestPanel; column < columns; column += kPanel<A>) {
         A* sums = sets + column / kWidestPanel * set_size + column % kWidestPanel;
         const int rows = FillPanel(group, column);
-        WithPanelVectors<A>(columns - column, [&](auto vectors) HWY_ATTR {
+        WithPanelVectors<A, kPanel<A>>(columns - column, [&](auto vectors) HWY_ATTR {
           if (parts_.depthwise) return MultiplyChannels(column, sums);
           const Winograd& form = parts_.winograd;
           const int in_runs = form.runs * form.size;
@@ -121,7 +121,7 @@ class Summer {
         places[i] = (tap * channels + channel) * kWidestPanel;
         if (++channel == channels) channel = 0, tap += taps.step;
       }
-      Block<A, kVectors> block;
+      StripBlock<A, kVectors> block;
       const A* panel = panels;
       for (const auto& segment : strip_.segments()) {
         const int rows = CeilDiv(segment.rows, every);

@@ -185,7 +185,7 @@ class Slider {
   HWY_NOINLINE void MultiplyDirectly(const A* panel, int64_t column) const {
     const int64_t channels = slide_.source.channels, tap_step = strip_.tap_step();
     for (const Rows& rows : blocks_) {
-      Block<A, kVectors> block;
+      StripBlock<A, kVectors> block;
       const int64_t joined = tap_step == channels ? rows.end - rows.begin : 1;
       for (int64_t tap = rows.begin; tap < rows.end; tap += joined) {
         block.Add(rows.windows, tap * tap_step, 1, panel + tap * channels * kPanel<A>,
@@ -208,7 +208,7 @@ class Slider {
     const std::vector<int>& members = slide_.winograd.products()[product].members;
     for (const Rows& rows : blocks_) {
       const Rows& next = &rows == &blocks_.back() ? rows : (&rows)[1];
-      Block<A, kVectors> block;
+      StripBlock<A, kVectors> block;
       for (int run = 0, tap = 0; run < runs && tap < rows.end; ++run, tap += m) {
         if (tap + m <= rows.begin) continue;
         const int64_t first = operand + tap * step;
@@ -238,7 +238,7 @@ class Slider {
     const A* panels =
         packed_ + (int64_t{group} * RoundUp(slide_.columns(), kPanel<A>) + first) * depth;
     for (int j = 0; j < count; j += kPanel<A>) {
-      WithPanelVectors<A>(count - j, [&](auto vectors) HWY_ATTR {
+      WithPanelVectors<A, kPanel<A>>(count - j, [&](auto vectors) HWY_ATTR {
         const A* panel = panels + j * depth;
         const Winograd& form = slide_.winograd;
         if (!form.is_used()) return MultiplyDirectly<vectors>(panel, j);
@@ -252,7 +252,7 @@ class Slider {
     const A* weights = packed_ + first * slide_.windows.taps;
     for (const Rows& rows : blocks_) {
       for (int64_t j = 0; j < channels; j += V::kCount) {
-        Block<A, 1> block;
+        StripBlock<A, 1> block;
         for (int64_t tap = rows.begin; tap < rows.end; ++tap) {
           const V weight = V::Load(weights + tap * channels + j);
           block.ForEach([&](int i, int, V& sum) HWY_ATTR {

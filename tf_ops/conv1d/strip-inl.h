@@ -6,13 +6,19 @@
 #define DIFFOPS_CONV1D_STRIP_INL_H_
 #endif
 
-
 #include "tf_ops/conv1d/winograd.h"
 #include "tf_ops/core/buffer.h"
 #include "tf_ops/core/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
+
+// A strip is multiplied kBlockRows rows at a time, by panels of two vectors' width.
+constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 8 : 6;
+template <class A>
+constexpr int kPanel = 2 * Lanes<A>::kCount;
+template <class A, int kVectors>
+using StripBlock = Block<A, kVectors, kBlockRows, kPanel<A>>;
 
 // Where `count` positions, `step` apart from `first` on, meet [0, width).
 struct Inside {

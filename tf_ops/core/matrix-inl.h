@@ -14,11 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 
-// The right operand is packed in panels of two vectors' width, each [depth, kPanel].
-template <class A>
-constexpr int kPanel = 2 * Lanes<A>::kCount;
-constexpr int kBlockRows = HWY_TARGET == HWY_AVX3 ? 8 : 6;
-
 template <class A>
 DIFFOPS_INLINE void AddTo(A* to, Lanes<A> values) {
   (Lanes<A>::Load(to) + values).Store(to);
@@ -31,8 +26,9 @@ DIFFOPS_INLINE Lanes<int32_t> MulAdd(Lanes<int32_t> a, Lanes<int32_t> b, Lanes<i
                  Lanes<int32_t>::Tag(), hn::BitCast(pairs, a.raw), hn::BitCast(pairs, b.raw)));
 }
 
-// Sums that stay in registers: kRows rows, by the first kVectors of a panel kWidth wide.
-template <class A, int kVectors, int kRows = kBlockRows, int kWidth = kPanel<A>>
+// Sums that stay in registers: kRows rows, by the first kVectors of a panel. The right operand is
+// packed in panels, each [depth, kWidth].
+template <class A, int kVectors, int kRows, int kWidth>
 struct Block {
   using V = Lanes<A>;
   V sums[kRows][kVectors];
@@ -71,10 +67,12 @@ struct Block {
 };
 
 // Calls `body` with the vectors that the first panel of `columns` needs, as a constant.
-template <class A, class Body>
+template <class A, int kWidth, class Body>
 DIFFOPS_INLINE void WithPanelVectors(int64_t columns, Body body) {
-  columns > Lanes<A>::kCount ? body(std::integral_constant<int, 2>())
-                             : body(std::integral_constant<int, 1>());
+  if constexpr (constexpr int kNarrower = kWidth - Lanes<A>::kCount; kNarrower > 0) {
+    if (columns <= kNarrower) return WithPanelVectors<A, kNarrower>(columns, body);
+  }
+  body(std::integral_constant<int, kWidth / Lanes<A>::kCount>());
 }
 
 // Copies `lines` lines of `length` numbers.

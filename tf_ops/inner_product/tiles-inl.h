@@ -127,12 +127,9 @@ void MultiplyTile(Problem problem, const ProductTile& tile, const Blocking& bloc
         const auto next_left =
             more_rows ? problem.LeftAt(tile.row + row + left_rows, k + j) : Upcoming();
         const auto result = last ? problem.ResultAt(tile.row + row, tile.column + j) : Upcoming();
-        const int64_t count = CeilDiv(std::min(kWidth, tile.columns - j), Lanes<A>::kCount);
-        WithConstant<1, 2, 3, 4>(count, [&](auto vectors) HWY_ATTR {
-          if constexpr (vectors > 0 && vectors <= kTileVectors) {
-            MultiplyPanel<A, vectors>(lines, rows, right.data() + j * depth, depth, k > tile.begin,
-                                      to + j, pitch, next_left, result);
-          }
+        WithPanelVectors<A, kWidth>(tile.columns - j, [&](auto vectors) HWY_ATTR {
+          MultiplyPanel<A, vectors>(lines, rows, right.data() + j * depth, depth, k > tile.begin,
+                                    to + j, pitch, next_left, result);
         });
       }
       if (last) problem.Finish(tile, tile.row + row, rows, to, pitch);
