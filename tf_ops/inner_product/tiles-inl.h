@@ -12,6 +12,8 @@
 #define DIFFOPS_INNER_PRODUCT_TILES_INL_H_
 #endif
 
+#include <atomic>
+
 #include "tf_ops/core/buffer.h"
 #include "tf_ops/core/device.h"
 #include "tf_ops/core/matrix-inl.h"
@@ -20,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
+constexpr int64_t kLeastWork = 1 << 20;  // Multiply-adds that are worth a task.
 
 // The registers hold the sums of kRowStep rows by kTileVectors, and kSweepRows rows meet one panel
 // after another. A narrow panel stays in L1 while all packed rows pass it. AVX-512's is too large
@@ -36,8 +39,8 @@ int64_t PackedAt(int64_t k, int64_t column, int64_t depth) {
 }
 
 // The largest tile, and how much of its depth is packed at a time: at most kTileDepth. Tiles shrink
-// until each thread has its share of them. Large ones, which cost little more to pack when halved,
-// shrink to twice that many, so that the wait for the last is short.
+// until each thread has its share of them. Smaller tiles pack the operands more often, so one for
+// each thread is enough where they are large: threads that finish early can help with those.
 struct Blocking {
   int64_t rows = 1152, columns = 256, depth = kTileDepth;
   int tiles_per_thread = 4;
@@ -93,63 +96,97 @@ HWY_NOINLINE void MultiplyPanel(const A* left, int64_t rows, const A* panel, int
   }
 }
 
-template <class Problem, class A = typename Problem::Number>
-void MultiplyTile(Problem problem, const ProductTile& tile, const Blocking& blocking) {
-  constexpr int64_t kWidth = kTilePanel<A>;
-  const int64_t step = blocking.depth, left_rows = blocking.left_rows;
-  const int64_t width = RoundUp(tile.columns, kWidth), pitch = width + 16;
-  // With one round of the depth, the sums leave as soon as they are made.
-  const bool one_round = tile.end - tile.begin <= step;
-  const Buffer<A> left(left_rows * kLeftPitch),
-      right(std::min(step, tile.end - tile.begin) * width);
-  const Buffer<A> sums((one_round ? kSweepRows : RoundUp(tile.rows, kRowStep)) * pitch);
-  int64_t k = tile.begin;
-  do {
-    const int64_t depth = std::min(step, tile.end - k);
-    const bool last = k + depth == tile.end;
-    if (tile.columns < width)
-      std::fill_n(right.data() + (width - kWidth) * depth, kWidth * depth, A(0));
-    problem.PackRight(tile, k, depth, right.data());
-    for (int64_t row = 0, line = left_rows; row < tile.rows;
-         row += kSweepRows, line += kSweepRows) {
-      if (line == left_rows) {
-        line = 0;
-        const int64_t packed = std::min(left_rows, tile.rows - row);
-        problem.PackLeft(tile, tile.row + row, packed, k, depth, left.data());
-        std::fill(left.data() + packed * kLeftPitch,
-                  left.data() + RoundUp(packed, kRowStep) * kLeftPitch, A(0));
+// Multiplies one tile. Each round packs a piece of the right operand's depth, which all rows meet.
+template <class Problem>
+class TileProduct {
+  using A = typename Problem::Number;
+  static constexpr int64_t kWidth = kTilePanel<A>;
+
+ public:
+  TileProduct(const Problem& problem, const ProductTile& tile, const Blocking& blocking)
+      : problem_(problem),
+        tile_(tile),
+        step_(blocking.depth),
+        left_rows_(blocking.left_rows),
+        width_(RoundUp(tile.columns, kWidth)),
+        pitch_(width_ + 16),
+        one_round_(tile.end - tile.begin <= step_),
+        right_(std::min(step_, tile.end - tile.begin) * width_),
+        sums_(one_round_ ? 0 : RoundUp(tile.rows, kRowStep) * pitch_) {}
+
+  // Once fewer tiles are `unfinished` than there are threads, the idle ones help with their rows.
+  void Run(const Cpu& cpu, const std::atomic<int64_t>& unfinished) const {
+    const Buffer<A> own = Workspace();
+    int64_t k = tile_.begin;
+    do {
+      const int64_t depth = std::min(step_, tile_.end - k);
+      if (tile_.columns < width_)
+        std::fill_n(right_.data() + (width_ - kWidth) * depth, kWidth * depth, A(0));
+      problem_.PackRight(tile_, k, depth, right_.data());
+      for (int64_t row = 0; row < tile_.rows; row += left_rows_) {
+        const int64_t tiles = unfinished.load(std::memory_order_relaxed), rows = tile_.rows - row;
+        if (tiles < cpu.threads && rows * width_ * (depth + 16) > 8 * kLeastWork) {
+          Cpu team = cpu;
+          team.threads = CeilDiv(cpu.threads, tiles);
+          team.ParallelFor(CeilDiv(rows, left_rows_), [&](int64_t i) HWY_ATTR {
+            MultiplyRows(row + i * left_rows_, k, depth, Workspace().data());
+          });
+          break;
+        }
+        MultiplyRows(row, k, depth, own.data());
       }
-      const int64_t rows = std::min<int64_t>(kSweepRows, tile.rows - row);
-      const A* lines = left.data() + line * kLeftPitch;
-      A* to = sums.data() + (one_round ? 0 : row * pitch);
-      for (int64_t j = 0; j < tile.columns; j += kWidth) {
-        const bool more_rows = row + left_rows < tile.rows && j < depth;
+      k += depth;
+    } while (k < tile_.end);
+  }
+
+ private:
+  // A thread's packed rows, and with one round a sweep's sums, which then leave at once.
+  Buffer<A> Workspace() const {
+    return Buffer<A>(left_rows_ * kLeftPitch + (one_round_ ? kSweepRows * pitch_ : 0));
+  }
+
+  void MultiplyRows(int64_t first, int64_t k, int64_t depth, A* workspace) const {
+    const int64_t packed = std::min(left_rows_, tile_.rows - first);
+    const bool last = k + depth == tile_.end;
+    problem_.PackLeft(tile_, tile_.row + first, packed, k, depth, workspace);
+    std::fill(workspace + packed * kLeftPitch, workspace + RoundUp(packed, kRowStep) * kLeftPitch,
+              A(0));
+    for (int64_t line = 0; line < packed; line += kSweepRows) {
+      const int64_t row = first + line, rows = std::min<int64_t>(kSweepRows, packed - line);
+      A* to = one_round_ ? workspace + left_rows_ * kLeftPitch : sums_.data() + row * pitch_;
+      for (int64_t j = 0; j < tile_.columns; j += kWidth) {
+        const bool more_rows = row + left_rows_ < tile_.rows && j < depth;
         const auto next_left =
-            more_rows ? problem.LeftAt(tile.row + row + left_rows, k + j) : Upcoming();
-        const auto result = last ? problem.ResultAt(tile.row + row, tile.column + j) : Upcoming();
-        WithPanelVectors<A, kWidth>(tile.columns - j, [&](auto vectors) HWY_ATTR {
-          MultiplyPanel<A, vectors>(lines, rows, right.data() + j * depth, depth, k > tile.begin,
-                                    to + j, pitch, next_left, result);
+            more_rows ? problem_.LeftAt(tile_.row + row + left_rows_, k + j) : Upcoming();
+        const auto result =
+            last ? problem_.ResultAt(tile_.row + row, tile_.column + j) : Upcoming();
+        WithPanelVectors<A, kWidth>(tile_.columns - j, [&](auto vectors) HWY_ATTR {
+          MultiplyPanel<A, vectors>(workspace + line * kLeftPitch, rows, right_.data() + j * depth,
+                                    depth, k > tile_.begin, to + j, pitch_, next_left, result);
         });
       }
-      if (last) problem.Finish(tile, tile.row + row, rows, to, pitch);
+      if (last) problem_.Finish(tile_, tile_.row + row, rows, to, pitch_);
     }
-    k += depth;
-  } while (k < tile.end);
-}
+  }
+
+  const Problem problem_;
+  const ProductTile tile_;
+  const int64_t step_, left_rows_, width_, pitch_;
+  const bool one_round_;
+  const Buffer<A> right_, sums_;
+};
 
 // The rows and columns of the tiles do not change the result.
 template <class Problem>
 void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t columns,
                    int64_t depth, int64_t parts = 1, Blocking blocking = {}) {
-  constexpr int64_t kLeastWork = 1 << 20;
   int64_t down = CeilDiv(rows, blocking.rows), across = CeilDiv(columns, blocking.columns);
   const int64_t share = CeilDiv(depth, parts);
   const auto height = [&] { return RoundUp(CeilDiv(rows, down), kRowStep); };
   const auto width = [&] { return RoundUp(CeilDiv(columns, across), 16 * kTileVectors); };
   const auto wanted = [&] {
     const bool large = height() * width() > 320 * 256;
-    return cpu.threads > 1 ? blocking.tiles_per_thread * cpu.threads * (large ? 2 : 1) : 1;
+    return cpu.threads == 1 || large ? cpu.threads : blocking.tiles_per_thread * cpu.threads;
   };
   while (down * across * parts < wanted() && (height() + 16) * width() * share > 2 * kLeastWork &&
          (height() > kLeftRows || width() > 64)) {
@@ -157,18 +194,21 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   }
   const int64_t tall = height(), wide = width();
   down = CeilDiv(rows, tall), across = CeilDiv(columns, wide);
-  cpu.ParallelRanges(
-      down * across * parts, kLeastWork / (tall * wide * (share + 16)),
-      [&](int64_t i, int64_t end) HWY_ATTR {
-        for (; i < end; ++i) {
-          const int64_t column = i % across * wide, row = i / across % down * tall,
-                        part = i / across / down;
-          MultiplyTile(problem,
-                       {row, std::min(tall, rows - row), column, std::min(wide, columns - column),
-                        part, std::min(part * share, depth), std::min((part + 1) * share, depth)},
-                       blocking);
-        }
-      });
+  const auto tile = [&](int64_t i) -> ProductTile {
+    const int64_t column = i % across * wide, row = i / across % down * tall,
+                  part = i / across / down;
+    const int64_t begin = std::min(part * share, depth), end = std::min(begin + share, depth);
+    return {row, std::min(tall, rows - row), column, std::min(wide, columns - column), part, begin,
+            end};
+  };
+  const int64_t count = down * across * parts, grain = kLeastWork / (tall * wide * (share + 16));
+  std::atomic<int64_t> unfinished = count;
+  cpu.ParallelRanges(count, grain, [&](int64_t i, int64_t end) HWY_ATTR {
+    for (; i < end; ++i) {
+      TileProduct(problem, tile(i), blocking).Run(cpu, unfinished);
+      unfinished.fetch_sub(1, std::memory_order_relaxed);
+    }
+  });
 }
 
 }  // namespace diffops::HWY_NAMESPACE
