@@ -12,6 +12,15 @@ cc_test(
     deps = ["//tf_ops:all_ops"],
 )
 
+cc_test(
+    name = "parallel_for_test",
+    size = "small",
+    srcs = ["parallel_for_test.cc"],
+    copts = COPTS,
+    linkopts = ["-pthread"],
+    deps = ["//tf_ops/core:without_cuda"],
+)
+
 cc_binary(
     name = "replay",
     srcs = ["replay.cc"],

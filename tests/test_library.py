@@ -104,3 +104,24 @@ for dtype in np.float16, np.float32, np.float64:
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
     assert run_python("-c", code, 1).stdout == run_python("-c", code, 7).stdout != ""
+
+
+def test_threads_that_share_a_tile_give_the_products_of_one_thread():
+    """The last of three large tiles is shared, with one round of the depth and with several."""
+    code = """
+import hashlib, sys, numpy as np, tensorflow as tf, diffops
+from tests import support
+tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
+rng, run, results = np.random.default_rng(0), support.Runner("cpu", "eager"), []
+with tf.device("cpu"):
+    for rows, depth, outputs in (571, 203, 1501), (571, 1499, 701), (1501, 571, 509):
+        shapes = (rows, depth), (depth, outputs), (outputs,), (rows, outputs)
+        for dtype in np.float16, np.float32:
+            *inputs, grad = (rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes)
+            results += run.with_gradients(diffops.inner_product, *inputs, grad=grad)
+        inputs = (rng.integers(-128, 128, shape, np.int8) for shape in shapes[:2])
+        results += [diffops.quantized_inner_product(*inputs, input_scale=1, kernel_scale=1).numpy()]
+print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
+"""
+    one, two, five = (run_python("-c", code, threads).stdout for threads in (1, 2, 5))
+    assert one == two == five != ""
