@@ -104,6 +104,16 @@ def test_the_earlier_of_two_level_faces_wins(eager, depth, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_face_that_barely_pierces_an_earlier_one_shows(eager, dtype):
+    right = 1 / 64 + 1e-5  # Just beyond the centres of column 32.
+    wall, ramp = (-2, 2, -2, 2, 1, 2e-5), (-0.9, right, -2, 2, 2, lambda x: right - x)
+    expected = np.ones((64, 64, 1))
+    expected[:, 32] = 2
+    scene = scenes.rectangles(64, wall, ramp, dtype=dtype)
+    np.testing.assert_array_equal(eager(diffops.rasterise, *scene), expected)
+
+
 @pytest.mark.parametrize(("depth", "drawn"), [(-1.001, 0), (-1, 1), (0.999, 1), (1, 0)])
 def test_depth_range_holds_the_near_plane_but_not_the_far(eager, depth, drawn):
     scene = scenes.rectangles(8, (-2, 2, -2, 2, 1, depth))

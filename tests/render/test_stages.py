@@ -160,6 +160,29 @@ def test_peeling_visits_each_face_once_from_the_front(run, rng, count, size, sid
     np.testing.assert_array_equal(run(layers, vertices, faces), expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("gap", [0, 1, 30, 1e6])
+@pytest.mark.parametrize(("level", "least_w"), [(0, 0.2), (0.7, 0.2), (-0.9, 1e-7), (0.3, -1)])
+def test_faces_that_nearly_hide_each_other_are_ordered_by_their_own_depths(
+    device, rng, level, least_w, gap, dtype
+):
+    """Depths lie about `gap` roundings from a level. A face with a small w reaches the eye."""
+    centres = rng.uniform(-0.7, 0.7, (60, 1, 2))
+    points = centres + rng.choice([0.15, 0.4, 1.5], (60, 1, 1)) * rng.standard_normal((60, 3, 2))
+    depths = level + gap * np.finfo(dtype).eps * rng.standard_normal((60, 3, 1))
+    w = rng.uniform(0.5, 3, (60, 3, 1))
+    w[::4, 0] = least_w
+    vertices = dtype(np.concatenate([points * w, depths * w, w], -1)).reshape(-1, 4)
+    faces = np.arange(180).reshape(-1, 3)
+    alone = render.fragments(vertices, faces[:, None], 150, 170).depth.numpy()
+    assert ((alone < 1).sum(0) > 2).mean() > 0.5
+    found = None
+    for order in np.argsort(alone, 0, kind="stable")[:2]:
+        found = render.fragments(vertices, faces, 150, 170, behind=found)
+        drawn = np.take_along_axis(alone, order[None], 0)[0] < 1
+        np.testing.assert_array_equal(found.face_ids, np.where(drawn, order, -1))
+
+
 def test_fragments_pass_through_a_function(device, rng):
     vertices, faces = scenes.blob(5)
     found = tf.function(render.fragments)(vertices, faces, 8, 9)

@@ -21,8 +21,9 @@ class Tile {
   using Id = hn::TFromD<IdTag>;
   static constexpr int kCount = V::kCount;
   static constexpr int kBlockWidth = std::min(kCount, 4), kBlockHeight = kCount / kBlockWidth;
-  // Faces larger than this many pixels a side are first tested against patches of that size.
-  static constexpr int kPatch = 16;
+  // A face with small bounds is drawn in all of their blocks. One with huge bounds is first tested
+  // against patches of this many pixels a side.
+  static constexpr int kPatch = 16, kSmallArea = 64, kHugeArea = 8 * kPatch * kPatch;
 
  public:
   const int left, top, width, height;
@@ -64,28 +65,11 @@ class Tile {
     const int x0 = std::max(box.left - left, 0), x1 = std::min(box.right - left, width - 1);
     const int y0 = std::max(box.top - top, 0), y1 = std::min(box.bottom - top, height - 1);
     if (x0 > x1 || y0 > y1) return;
-    Face face;
-    face.id = id;
-    mesh.Indices(id, face.index);
-    face.corners = BroadcastCorners<V>(mesh, face.index);
-    const DepthPlane<T> plane(BroadcastCorners<T>(mesh, face.index));
-    face.plane.base = V(plane.base);
-    for (int i = 0; i < 3; ++i) face.plane.offset[i] = V(plane.offset[i]);
-    if ((x1 - x0) * (y1 - y0) < 8 * kPatch * kPatch) return DrawBlocks(mesh, face, x0, y0, x1, y1);
-
-    const V half_x(pixel_x_ * kPatch / 2), half_y(pixel_y_ * kPatch / 2);
-    const V patch_offsets = V(hn::Iota(typename V::Tag(), 0)) * V(pixel_x_ * kPatch);
-    for (int y = y0 / kPatch * kPatch; y <= y1; y += kPatch) {
-      const V Y(y_[y / kBlockHeight][0] - pixel_y_ * (kPatch - 1) / 2);
-      for (int first = x0 / kPatch * kPatch; first <= x1; first += kCount * kPatch) {
-        const V X = V(x_[first / kBlockWidth][0] + pixel_x_ * (kPatch - 1) / 2) + patch_offsets;
-        for (uint32_t todo = MayCover(face.corners, X, Y, half_x, half_y).Bits(); todo;
-             todo &= todo - 1) {
-          const int x = first + __builtin_ctz(todo) * kPatch;
-          if (x > x1) break;
-          DrawBlocks(mesh, face, std::max(x, x0), std::max(y, y0), std::min(x + kPatch - 1, x1),
-                     std::min(y + kPatch - 1, y1));
-        }
+    if ((x1 - x0) * (y1 - y0) >= kSmallArea) return DrawLarge(mesh, id, x0, y0, x1, y1);
+    const Face face(mesh, id);
+    for (unsigned y = unsigned(y0) / kBlockHeight; y <= unsigned(y1) / kBlockHeight; ++y) {
+      for (unsigned x = unsigned(x0) / kBlockWidth; x <= unsigned(x1) / kBlockWidth; ++x) {
+        DrawBlock(mesh, face, x, y);
       }
     }
   }
@@ -100,8 +84,10 @@ class Tile {
   DIFFOPS_INLINE void ReadDepths(int y, T* depths) const { CopyRow(depths_ + RowStart(y), depths); }
 
  private:
+  DIFFOPS_INLINE int BlockStart(int x, int y) const { return (y * blocks_across_ + x) * kCount; }
+
   DIFFOPS_INLINE int RowStart(int y) const {
-    return y / kBlockHeight * blocks_across_ * kCount + y % kBlockHeight * kBlockWidth;
+    return BlockStart(0, y / kBlockHeight) + y % kBlockHeight * kBlockWidth;
   }
 
   template <class From, class To>
@@ -115,45 +101,106 @@ class Tile {
     Corners<V> corners;
     DepthPlane<V> plane;
     int id, index[3];
+
+    DIFFOPS_INLINE Face(const Mesh<T>& mesh, int id) : id(id) {
+      mesh.Indices(id, index);
+      corners = BroadcastCorners<V>(mesh, index);
+      const DepthPlane<T> scalar(BroadcastCorners<T>(mesh, index));
+      plane.base = V(scalar.base);
+      for (int i = 0; i < 3; ++i) plane.offset[i] = V(scalar.offset[i]);
+    }
   };
 
   DIFFOPS_INLINE static Mask<T> Earlier(hn::Vec<IdTag> a, hn::Vec<IdTag> b) {
     return {hn::RebindMask(typename V::Tag(), hn::Lt(a, b))};
   }
 
-  DIFFOPS_INLINE void DrawBlocks(const Mesh<T>& mesh, const Face& face, unsigned x0, unsigned y0,
-                                 unsigned x1, unsigned y1) {
-    const IdTag d;
-    const auto id = hn::Set(d, face.id);
-    for (unsigned y = y0 / kBlockHeight; y <= y1 / kBlockHeight; ++y) {
-      const V Y = V::Load(y_[y]);
-      for (unsigned x = x0 / kBlockWidth; x <= x1 / kBlockWidth; ++x) {
-        const Edges<V> edges(face.corners, V::Load(x_[x]), Y);
-        const V least = Least(edges.e), greatest = Greatest(edges.e);
-        // Positive inside the face, negative outside, and zero on an edge.
-        const V inside = Max(least, -greatest);
-        if (!Any(inside >= V(0))) continue;
-        V sign = Select(inside > V(0), Select(least > V(0), V(1), V(-1)), V(0));
-        if (const uint32_t on_edge = (inside == V(0)).Bits(); HWY_UNLIKELY(on_edge)) {
-          T signs[kCount];
-          sign.Store(signs);
-          ApplyFillRule(mesh, face.index, x, y, on_edge, signs);
-          sign = V::Load(signs);
-        }
-        V depth;
-        const Mask<T> covered = Covers(face.corners, face.plane, edges, sign, depth);
-        const int at = (y * blocks_across_ + x) * kCount;
-        const V old_depth = V::Load(depths_ + at);
-        const auto old_id = hn::Load(d, ids_ + at);
-        Mask<T> wins = covered & Precedes(depth, old_depth, Earlier(id, old_id));
-        if constexpr (kPeels) {
-          wins = wins & Precedes(V::Load(behind_depths_ + at), depth,
-                                 Earlier(hn::Load(d, behind_ids_ + at), id));
-        }
-        Select(wins, depth, old_depth).Store(depths_ + at);
-        hn::Store(hn::IfThenElse(hn::RebindMask(d, wins.raw), id, old_id), d, ids_ + at);
+  // No fragment of the face is nearer, even after rounding: its depth is a weighted mean of the
+  // corners'. That fails behind the eye, and so near it that products underflow.
+  DIFFOPS_INLINE static T Nearest(const Corners<T>& c) {
+    if (Least(c.w) < T(1e-6)) return -1;
+    const DepthPlane<T> plane(c);
+    const T offsets[3] = {plane.offset[0] / c.w[0], plane.offset[1] / c.w[1],
+                          plane.offset[2] / c.w[2]};
+    const T least = Least(offsets);
+    return std::max(T(-1), plane.base + (least - T(1e-5) * Abs(least)));
+  }
+
+  // Which of a row of rectangles, one for each lane and the first at (x, y), a face may touch.
+  template <int kWidth, int kHeight>
+  DIFFOPS_INLINE uint32_t Touched(const Face& face, unsigned x, unsigned y) const {
+    const V steps = V(hn::Iota(typename V::Tag(), 0)) * V(pixel_x_ * kWidth);
+    const V X = V(x_[x / kBlockWidth][0] + pixel_x_ * (kWidth - 1) / 2) + steps;
+    const V Y(y_[y / kBlockHeight][0] - pixel_y_ * (kHeight - 1) / 2);
+    constexpr T kMargin = T(1) / 16;  // Beyond the outer pixels' centres, for rounding.
+    const V half_x(pixel_x_ * (T(kWidth - 1) / 2 + kMargin));
+    const V half_y(pixel_y_ * (T(kHeight - 1) / 2 + kMargin));
+    return MayCover(face.corners, X, Y, half_x, half_y).Bits();
+  }
+
+  HWY_NOINLINE void DrawLarge(const Mesh<T>& mesh, int id, int x0, int y0, int x1, int y1) {
+    const Face face(mesh, id);
+    const V nearest(Nearest(BroadcastCorners<T>(mesh, face.index)));
+    if ((x1 - x0) * (y1 - y0) < kHugeArea) return DrawVisible(mesh, face, nearest, x0, y0, x1, y1);
+    for (int y = y0 / kPatch * kPatch; y <= y1; y += kPatch) {
+      for (int x = x0 / kPatch * kPatch; x <= x1; x += kCount * kPatch) {
+        const uint32_t touched = Touched<kPatch, kPatch>(face, x, y);
+        if (!touched) continue;
+        const int first = __builtin_ctz(touched), end = 32 - __builtin_clz(touched);
+        DrawVisible(mesh, face, nearest, std::max(x + first * kPatch, x0), std::max(y, y0),
+                    std::min(x + end * kPatch - 1, x1), std::min(y + kPatch - 1, y1));
       }
     }
+  }
+
+  // Skips the blocks that the face misses, or in which it is hidden. The rest are listed first,
+  // since a branch on each would be mispredicted.
+  DIFFOPS_INLINE void DrawVisible(const Mesh<T>& mesh, const Face& face, V nearest, unsigned x0,
+                                  unsigned y0, unsigned x1, unsigned y1) {
+    uint16_t blocks[kTileWidth * kTileHeight / kCount];
+    int count = 0;
+    for (unsigned first = x0 / kBlockWidth; first <= x1 / kBlockWidth; first += kCount) {
+      const unsigned last = std::min(first + kCount - 1, x1 / kBlockWidth);
+      for (unsigned y = y0 / kBlockHeight; y <= y1 / kBlockHeight; ++y) {
+        uint32_t touched =
+            Touched<kBlockWidth, kBlockHeight>(face, first * kBlockWidth, y * kBlockHeight);
+        for (unsigned x = first; x <= last; ++x, touched >>= 1) {
+          blocks[count] = y * kTileWidth + x;
+          count += touched & Any(nearest <= V::Load(depths_ + BlockStart(x, y)));
+        }
+      }
+    }
+    for (int i = 0; i < count; ++i) {
+      DrawBlock(mesh, face, blocks[i] % kTileWidth, blocks[i] / kTileWidth);
+    }
+  }
+
+  DIFFOPS_INLINE void DrawBlock(const Mesh<T>& mesh, const Face& face, int x, int y) {
+    const Edges<V> edges(face.corners, V::Load(x_[x]), V::Load(y_[y]));
+    const V least = Least(edges.e), greatest = Greatest(edges.e);
+    // Positive inside the face, negative outside, and zero on an edge.
+    const V inside = Max(least, -greatest);
+    if (!Any(inside >= V(0))) return;
+    V sign = Select(inside > V(0), Select(least > V(0), V(1), V(-1)), V(0));
+    if (const uint32_t on_edge = (inside == V(0)).Bits(); HWY_UNLIKELY(on_edge)) {
+      T signs[kCount];
+      sign.Store(signs);
+      ApplyFillRule(mesh, face.index, x, y, on_edge, signs);
+      sign = V::Load(signs);
+    }
+    V depth;
+    const Mask<T> covered = Covers(face.corners, face.plane, edges, sign, depth);
+    const IdTag d;
+    const int at = BlockStart(x, y);
+    const V old_depth = V::Load(depths_ + at);
+    const auto id = hn::Set(d, face.id), old_id = hn::Load(d, ids_ + at);
+    Mask<T> wins = covered & Precedes(depth, old_depth, Earlier(id, old_id));
+    if constexpr (kPeels) {
+      wins = wins & Precedes(V::Load(behind_depths_ + at), depth,
+                             Earlier(hn::Load(d, behind_ids_ + at), id));
+    }
+    Select(wins, depth, old_depth).Store(depths_ + at);
+    hn::Store(hn::IfThenElse(hn::RebindMask(d, wins.raw), id, old_id), d, ids_ + at);
   }
 
   HWY_NOINLINE void ApplyFillRule(const Mesh<T>& mesh, const int (&index)[3], int x, int y,
