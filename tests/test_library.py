@@ -77,23 +77,26 @@ print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 
 
 def test_threads_that_divide_one_head_give_the_sampling_gradients_of_one_thread():
+    """Of 5 or 7 threads on three heads, some are idle from the start, and take over points."""
     code = """
 import hashlib, sys, numpy as np, tensorflow as tf, diffops
 from tests import support
 tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
 rng, run, results = np.random.default_rng(0), support.Runner("cpu", "eager"), []
 shapes = np.array([(61, 67), (0, 3), (9, 5), (1, 2)])
+cases = (4134, 1, "bilinear"), (4134, 3, "bilinear"), (3001, 1, "discrete")
 for dtype in np.float16, np.float32, np.float64:
     def draw(*shape):
         return rng.uniform(-0.2, 1.2, shape).astype(dtype)
     with tf.device("cpu"):
-        for queries, sampling in (4134, "bilinear"), (3001, "discrete"):
+        for queries, heads, sampling in cases:
+            points = 1, queries, heads, 4, 5
             results += run.with_gradients(
                 lambda value, *x: diffops.deformable_attention(
                     value, shapes, *x, softmax=True, sampling=sampling
                 ),
-                *(draw(1, 4134, 1, 19), draw(1, queries, 1, 4, 5, 2), draw(1, queries, 1, 4, 5)),
-                grad=draw(1, queries, 19),
+                *(draw(1, 4134, heads, 19), draw(*points, 2), draw(*points)),
+                grad=draw(1, queries, 19 * heads),
             )
         results += run.with_gradients(
             diffops.deformable_conv2d,
@@ -103,7 +106,8 @@ for dtype in np.float16, np.float32, np.float64:
         )
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
-    assert run_python("-c", code, 1).stdout == run_python("-c", code, 7).stdout != ""
+    one, five, seven = (run_python("-c", code, threads).stdout for threads in (1, 5, 7))
+    assert one == five == seven != ""
 
 
 def test_threads_that_share_a_tile_give_the_products_of_one_thread():

@@ -2,6 +2,7 @@
 #include "tf_ops/core/simd.h"
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "tf_ops/sampling/levels.h"
@@ -112,13 +113,78 @@ DIFFOPS_INLINE void DotCorners(const Item<T>& item, const T* value, const Wide<T
   });
 }
 
-// Every pixel receives its terms in the same order however many parts there are.
+// One thread's work on the gradients of one part of a slice.
 template <class T>
-void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in,
-                    const SamplingGradients<T>& out, Wide<T>* all_sums, int64_t number,
-                    SlicePart part) {
+class PartGradient {
   using A = Wide<T>;
   using V = Lanes<A>;
+
+ public:
+  PartGradient(const Sampling& s, const Level* levels, SamplingInputs<T> in,
+               const SamplingGradients<T>& out, Slice slice, SlicePart part)
+      : value_(in.value + slice.first_value),
+        out_(out),
+        slice_(slice),
+        part_(part),
+        item_(s, levels, in, part),
+        grad_(s.channels + V::kCount),
+        grad_weights_(item_.padded),
+        dots_(int64_t{16} * item_.padded) {}
+
+  // For the ranks in [begin, end), adds terms to the part's pixels of `sums` unless that is null.
+  // With `points`, it writes the gradients of the part's own points.
+  HWY_NOINLINE void Run(int begin, int end, A* sums, bool points) {
+    const Sampling& s = item_.s;
+    const auto [first_own, end_own] = part_.Of(s.queries);
+    for (int rank = begin; rank < end; ++rank) {
+      const bool own = rank >= first_own && rank < end_own;
+      if (!own && !item_.NearPart(slice_, rank)) continue;
+      item_.Load(slice_, rank, out_.output);
+      Convert(out_.output + item_.index * s.channels, s.channels, grad_.data());
+      if (own && points) {
+        if (s.pixels) DotCorners(item_, value_, grad_.data(), dots_.data());
+        item_.WritePointGradients(dots_.data(), grad_weights_.data(), out_);
+      }
+      if (sums) AddToPixels(sums);
+    }
+  }
+
+ private:
+  DIFFOPS_INLINE void AddToPixels(A* sums) {
+    const int64_t stride = item_.s.pixel_stride();
+    if (part_.count > 1) item_.KeepToPart();
+    ForChannels<A>(item_.s.channels, [&](int c, auto left, auto vectors) HWY_ATTR {
+      V g[vectors];
+      for (int i = 0; i < vectors; ++i) g[i] = V::Load(&grad_[c + i * V::kCount]);
+      item_.ForEachTap([&](int, auto corner_of) HWY_ATTR {
+        DIFFOPS_UNROLL
+        for (int k = 0; k < 4; ++k) {
+          const auto corner = corner_of(k);
+          if (!corner.inside) continue;
+          for (int i = 0; i < vectors; ++i) {
+            A* to = sums + corner.pixel * stride + c + i * V::kCount;
+            StoreNarrow(MulAdd(V(corner.share), g[i], LoadWide(to, left)), to, left);
+          }
+        }
+      });
+    });
+  }
+
+  const T* const value_;
+  const SamplingGradients<T>& out_;
+  const Slice slice_;
+  const SlicePart part_;
+  Item<T> item_;
+  PrivateVector<A> grad_, grad_weights_, dots_;
+};
+
+// Every pixel receives its terms from one thread, in the same order however many parts there are.
+// So an `idle` thread can take over only the points' gradients, `run` ranks at a time.
+template <class T>
+void GradientOfPart(const Cpu& cpu, const Sampling& s, const Level* levels, SamplingInputs<T> in,
+                    const SamplingGradients<T>& out, Wide<T>* all_sums, int64_t number,
+                    SlicePart part, int64_t run, std::atomic<int64_t>& idle) {
+  using A = Wide<T>;
   const Slice slice(s, number / s.heads, number % s.heads);
   const int64_t stride = s.pixel_stride();
   A* sums = all_sums + slice.first_value;
@@ -131,35 +197,24 @@ void GradientOfPart(const Sampling& s, const Level* levels, SamplingInputs<T> in
   };
   for_each_pixel([&](int64_t at) HWY_ATTR { std::fill_n(sums + at, s.channels, A(0)); });
 
-  Item<T> item(s, levels, in, part);
-  const auto [first_rank, end_rank] = part.Of(s.queries);
-  PrivateVector<A> grad(s.channels + V::kCount), grad_weights(item.padded),
-      dots(int64_t{16} * item.padded);
-  for (int rank = 0; rank < s.queries; ++rank) {
-    const bool own = rank >= first_rank && rank < end_rank;
-    if (!own && !item.NearPart(slice, rank)) continue;
-    item.Load(slice, rank, out.output);
-    Convert(out.output + item.index * s.channels, s.channels, grad.data());
-    if (own) {
-      if (s.pixels) DotCorners(item, in.value + slice.first_value, grad.data(), dots.data());
-      item.WritePointGradients(dots.data(), grad_weights.data(), out);
+  PartGradient<T> gradient(s, levels, in, out, slice, part);
+  const std::pair<int64_t, int64_t> own = part.Of(s.queries);
+  for (int64_t rank = 0; rank < s.queries; rank += run) {
+    const int64_t first = std::max(rank, own.first), runs = CeilDiv(own.second - first, run);
+    int64_t found = idle.load(std::memory_order_relaxed);
+    if (runs < 2 || found <= 0 || !idle.compare_exchange_weak(found, found - 1)) {
+      gradient.Run(rank, std::min<int64_t>(rank + run, s.queries), sums, true);
+      continue;
     }
-    if (part.count > 1) item.KeepToPart();
-    ForChannels<A>(s.channels, [&](int c, auto left, auto vectors) HWY_ATTR {
-      V g[vectors];
-      for (int i = 0; i < vectors; ++i) g[i] = V::Load(&grad[c + i * V::kCount]);
-      item.ForEachTap([&](int, auto corner_of) HWY_ATTR {
-        DIFFOPS_UNROLL
-        for (int k = 0; k < 4; ++k) {
-          const auto corner = corner_of(k);
-          if (!corner.inside) continue;
-          for (int i = 0; i < vectors; ++i) {
-            A* to = sums + corner.pixel * stride + c + i * V::kCount;
-            StoreNarrow(MulAdd(V(corner.share), g[i], LoadWide(to, left)), to, left);
-          }
-        }
-      });
+    Cpu pair = cpu;
+    pair.threads = 2;
+    pair.ParallelFor(1 + runs, [&](int64_t i) HWY_ATTR {
+      if (i == 0) return gradient.Run(rank, s.queries, sums, false);
+      PartGradient<T>(s, levels, in, out, slice, part)
+          .Run(first + (i - 1) * run, std::min(first + i * run, own.second), nullptr, true);
     });
+    ++idle;
+    break;
   }
   if constexpr (sizeof(T) == 2) {
     for_each_pixel([&](int64_t at) HWY_ATTR {
@@ -209,9 +264,7 @@ void Sample(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, T* output) 
     return;
   }
   const auto sample = DIFFOPS_DISPATCH(SampleItems<T>);
-  // Long runs reuse more of the cache.
-  const int64_t grain =
-      std::max(kTaskCost / ItemCost(s), s.slices() * s.queries / (16 * cpu.threads + 1));
+  const int64_t grain = kTaskCost / ItemCost(s);
   cpu.ParallelRanges(s.slices() * s.queries, grain, [&](int64_t begin, int64_t end) {
     sample(s, levels.data(), in, output, begin, end);
   });
@@ -231,9 +284,13 @@ void SampleGrad(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, Samplin
   const int64_t cost =
       std::min(ItemCost(s), kTaskCost) * s.queries + int64_t{s.pixels} * s.channels + 1;
   const int parts = std::max<int64_t>(std::min(cpu.threads / s.slices(), cost / kTaskCost), 1);
+  const int64_t run = CeilDiv(kTaskCost, ItemCost(s));
+  // Threads without work. While parts wait for a thread, it is negative.
+  std::atomic<int64_t> idle = cpu.threads - s.slices() * parts;
   cpu.ParallelRanges(s.slices() * parts, kTaskCost / cost, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i)
-      gradient(s, levels.data(), in, out, sums, i / parts, {int(i % parts), parts});
+    for (; i < end; ++i, ++idle) {
+      gradient(cpu, s, levels.data(), in, out, sums, i / parts, {int(i % parts), parts}, run, idle);
+    }
   });
 }
 
