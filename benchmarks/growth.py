@@ -31,7 +31,9 @@ def _large_batch(on_gpu: bool) -> Case:
 
 def _square(quantized: bool, on_gpu: bool) -> Case:
     rows, depth, outputs = workloads.INNER_PRODUCT["square"]
-    sizes = (rows, depth, outputs) if on_gpu else (rows // 4, depth // 4, outputs // 4)
+    if not on_gpu:  # With VNNI, bytes need twice the rows to outlast tf.function as the others do.
+        rows, depth, outputs = rows // (2 if quantized else 4), depth // 4, outputs // 4
+    sizes = rows, depth, outputs
     return (
         inner_product.Bytes(sizes) if quantized else inner_product.Floats(sizes, "-tf32" * on_gpu)
     )

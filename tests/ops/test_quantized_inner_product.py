@@ -70,14 +70,19 @@ def test_all_options_match_numpy_exactly(eager, data):
     assert_equal(actual, reference.quantized_inner_product(*arrays, **options))
 
 
+@pytest.mark.parametrize("zero_point", [0, 2])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_product_large_enough_for_the_widest_tiles(eager, rng, transposed):
+def test_a_product_large_enough_for_the_widest_tiles(eager, rng, transposed, zero_point):
     sizes = (2100, 1040, 4112) if eager.device == "gpu" else (1200, 1040, 300)
     inputs, kernel = (
         draw(rng, sizes[:2], np.uint8),
         draw(rng, sizes[1:][:: -1 if transposed else 1], np.int8),
     )
-    options = {"input_zero_point": 130, "kernel_zero_point": 2, "transpose_kernel": transposed}
+    options = {
+        "input_zero_point": 130,
+        "kernel_zero_point": zero_point,
+        "transpose_kernel": transposed,
+    }
     actual = eager(
         diffops.quantized_inner_product, inputs, kernel, **UNIT, output_dtype="int32", **options
     )
@@ -124,6 +129,17 @@ def test_extreme_bytes_neither_saturate_nor_round(run, rows):
         kernel[0] = [126, -126, -127, 0]
         actual = run(diffops.quantized_inner_product, inputs, kernel, **UNIT, output_dtype=tf.int32)
         np.testing.assert_array_equal(actual, reference.integer_sums(inputs, kernel))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_signed_inputs_are_exact_at_the_largest_depth(eager, transposed):
+    """Taken as unsigned, these inputs would overflow the sums."""
+    inputs = np.tile(np.int8([[127], [-128], [1]]), (1, 131_071))
+    kernel = np.tile(np.int8([127, -128, 3]), (131_071, 1))
+    options = {"output_dtype": "int32", "transpose_kernel": transposed}
+    stored = kernel.T if transposed else kernel
+    actual = eager(diffops.quantized_inner_product, inputs, stored, **UNIT, **options)
+    np.testing.assert_array_equal(actual, np.int64(inputs) @ np.int64(kernel))
 
 
 @pytest.mark.parametrize("rows", [1, 100])

@@ -1,7 +1,4 @@
 // The int8 product on the CPU.
-//
-// Operands are widened to pairs of int16, less their zero points, whose products cannot saturate as
-// those of the byte instruction do.
 #include "tf_ops/core/simd.h"
 
 #include "tf_ops/inner_product/quantized.h"
@@ -10,30 +7,13 @@
 #define HWY_TARGET_INCLUDE "tf_ops/inner_product/quantized_cpu.cc"
 #include "hwy/foreach_target.h"
 #include "tf_ops/activation/activation-inl.h"
-#include "tf_ops/inner_product/tiles-inl.h"
+#include "tf_ops/inner_product/packed_bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
 using Floats = Lanes<float>;
-using Ints = hn::ScalableTag<int32_t>;
-using Shorts = hn::ScalableTag<int16_t>;
-
-// Widens `lines` lines of `count` bytes into pairs. It writes whole vectors, which end in zeros.
-template <class Byte>
-HWY_NOINLINE void WidenLines(const Byte* from, int64_t step, int64_t lines, int64_t count,
-                             int16_t zero_point, int32_t* to) {
-  constexpr int64_t kCount = hn::MaxLanes(Shorts());
-  for (; lines > 0; --lines, from += step, to += kLeftPitch) {
-    for (int64_t i = 0; i < count; i += kCount) {
-      const auto bytes = LoadSome(hn::Rebind<Byte, Shorts>(), from + i, count - i);
-      auto wide = hn::Sub(hn::PromoteTo(Shorts(), bytes), hn::Set(Shorts(), zero_point));
-      if (count - i < kCount) wide = hn::IfThenElseZero(hn::FirstN(Shorts(), count - i), wide);
-      hn::StoreU(hn::BitCast(Ints(), wide), Ints(), to + i / 2);
-    }
-  }
-}
 
 // Keeps a product from being fused into the next sum.
 DIFFOPS_INLINE Floats Rounded(Floats x) {
@@ -62,63 +42,17 @@ DIFFOPS_INLINE void StoreAs(Floats values, T* to, int64_t count) {
   }
 }
 
-// The depth counts pairs.
-struct QuantizedProblem {
-  using Number = int32_t;
-  static constexpr int64_t kWidth = hn::MaxLanes(Shorts());  // Columns that are packed together.
-
-  const Quantized& q;
+template <class Packing>
+struct QuantizedProblem : Packing {
+  using Packing::q;
+  using typename Packing::Number;
 
   // Nothing is fetched ahead.
   Upcoming LeftAt(int64_t, int64_t) const { return {}; }
   Upcoming ResultAt(int64_t, int64_t) const { return {}; }
 
-  void PackLeft(const ProductTile&, int64_t row, int64_t rows, int64_t k, int64_t depth,
-                Number* to) const {
-    const uint8_t* from = q.inputs + row * q.depth + 2 * k;
-    const int64_t count = std::min(2 * depth, q.depth - 2 * k);
-    q.signed_inputs ? WidenLines(reinterpret_cast<const int8_t*>(from), q.depth, rows, count,
-                                 *q.input_zero_point, to)
-                    : WidenLines(from, q.depth, rows, count, *q.input_zero_point, to);
-  }
-
-  void PackRight(const ProductTile& tile, int64_t k, int64_t depth, Number* to) const {
-    const int16_t zero_point = *q.kernel_zero_point;
-    if (q.transposed) {
-      Number lines[kWidth * kLeftPitch];
-      for (int64_t j = 0; j < tile.columns; j += kWidth) {
-        const int64_t columns = std::min(kWidth, tile.columns - j);
-        WidenLines(q.kernel + (tile.column + j) * q.depth + 2 * k, q.depth, columns,
-                   std::min(2 * depth, q.depth - 2 * k), zero_point, lines);
-        TransposeLines(lines, kLeftPitch, columns, depth, to + PackedAt<Number>(0, j, depth),
-                       kTilePanel<Number>);
-      }
-      return;
-    }
-    const int64_t columns = tile.columns, step = q.outputs;
-    for (int64_t i = 0; i < depth; ++i) {
-      // An odd depth repeats its last row, which meets the left operand's zeros.
-      const int8_t* first = q.kernel + 2 * (k + i) * step + tile.column;
-      const int8_t* second = 2 * (k + i) + 1 < q.depth ? first + step : first;
-      for (int64_t j = 0; j < columns; j += kWidth) {
-        if (j % 64 == 0)
-          __builtin_prefetch(first + 16 * step + j), __builtin_prefetch(second + 16 * step + j);
-        const hn::Rebind<int8_t, Shorts> bytes;
-        const auto zero = hn::Set(Shorts(), zero_point);
-        const auto a =
-            hn::Sub(hn::PromoteTo(Shorts(), LoadSome(bytes, first + j, columns - j)), zero);
-        const auto b =
-            hn::Sub(hn::PromoteTo(Shorts(), LoadSome(bytes, second + j, columns - j)), zero);
-        Number* pairs = to + PackedAt<Number>(i, j, depth);
-        hn::StoreU(hn::BitCast(Ints(), hn::InterleaveWholeLower(Shorts(), a, b)), Ints(), pairs);
-        hn::StoreU(hn::BitCast(Ints(), hn::InterleaveWholeUpper(Shorts(), a, b)), Ints(),
-                   pairs + kWidth / 2);
-      }
-    }
-  }
-
   template <class T>
-  HWY_NOINLINE void FinishRow(const ProductTile& tile, int64_t row, const Number* sums) const {
+  HWY_NOINLINE void FinishRow(const ProductTile& tile, int64_t row, const int32_t* sums) const {
     T* to = static_cast<T*>(q.output) + row * q.outputs + tile.column;
     const float* scales = q.kernel_scale.step ? q.kernel_scale.data + tile.column : nullptr;
     const float* bias = q.epilogue.bias ? q.epilogue.bias + tile.column : nullptr;
@@ -142,7 +76,7 @@ struct QuantizedProblem {
     }
   }
 
-  void Finish(const ProductTile& tile, int64_t row, int64_t rows, const Number* sums,
+  void Finish(const ProductTile& tile, int64_t row, int64_t rows, Number* sums,
               int64_t pitch) const {
     const auto finish = q.output_type == DType::kInt8       ? &QuantizedProblem::FinishRow<int8_t>
                         : q.output_type == DType::kUInt8    ? &QuantizedProblem::FinishRow<uint8_t>
@@ -150,12 +84,19 @@ struct QuantizedProblem {
                         : q.output_type == DType::kFloat16  ? &QuantizedProblem::FinishRow<Float16>
                         : q.output_type == DType::kBFloat16 ? &QuantizedProblem::FinishRow<BFloat16>
                                                             : &QuantizedProblem::FinishRow<float>;
-    for (int64_t i = 0; i < rows; ++i) (this->*finish)(tile, row + i, sums + i * pitch);
+    for (int64_t i = 0; i < rows; ++i) {
+      (this->*finish)(tile, row + i, this->Exact(tile, sums + i * pitch));
+    }
   }
 };
 
 void MultiplyAll(const Cpu& cpu, const Quantized& q) {
-  MultiplyTiles(cpu, QuantizedProblem{q}, q.rows, q.outputs, CeilDiv(q.depth, 2));
+#if HWY_TARGET == HWY_AVX3
+  if (Quads::Serve(q)) {
+    return MultiplyTiles(cpu, QuantizedProblem<Quads>{{q}}, q.rows, q.outputs, CeilDiv(q.depth, 4));
+  }
+#endif
+  MultiplyTiles(cpu, QuantizedProblem<Pairs>{{q}}, q.rows, q.outputs, CeilDiv(q.depth, 2));
 }
 
 template <class T>
