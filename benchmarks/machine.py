@@ -40,14 +40,24 @@ def cores() -> list[int]:
     return sorted(allowed, key=lambda core: core not in firsts)
 
 
+def processor(info: str) -> str:
+    """Its name, from the text of /proc/cpuinfo.
+
+    Virtual machines give several generations one name, so the family and model are added.
+    """
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", info, re.MULTILINE))
+    name = re.sub(r"\((R|TM)\)", "", fields.get("model name", platform.machine()))
+    if "cpu family" in fields:
+        name += f", family {fields['cpu family']} model {fields['model']}"
+    extensions = [label for flag, label in _EXTENSIONS.items() if flag in info.split()]
+    return ", ".join([name, *extensions[:1]])
+
+
 def cpu() -> str:
-    info = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"model name\s*: (.*)", info)
-    words = [re.sub(r"\((R|TM)\)", "", model[1]) if model else platform.machine()]
-    words += [name for flag, name in _EXTENSIONS.items() if flag in info.split()][:1]
+    name = processor(Path("/proc/cpuinfo").read_text())
     threads, physical = len(cores()), len(set(map(_siblings, cores())))
     count = f"{physical} core{'s' * (physical > 1)}"
-    return ", ".join([*words, count if threads == physical else f"{threads} threads on {count}"])
+    return f"{name}, {count}" if threads == physical else f"{name}, {threads} threads on {count}"
 
 
 def versions(on_gpu: bool) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The benchmark's own logic. Nothing here depends on how fast anything is."""
 
 import json
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,16 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from benchmarks import __main__ as driver
-from benchmarks import cliffs, inner_product, jobs, networks, random_shapes, targets, wall_time
+from benchmarks import (
+    cliffs,
+    inner_product,
+    jobs,
+    machine,
+    networks,
+    random_shapes,
+    targets,
+    wall_time,
+)
 from benchmarks.kernels import KernelTimer
 from benchmarks.paired import in_turns
 from benchmarks.report import pages
@@ -200,6 +210,13 @@ def test_merging_keeps_the_later_row_in_either_order(tmp_path):
     assert [stored.times("kernels", name) for name in "ab"] == [[2], [1]]
     results_of("3", kernels={"b": timed(3.0)}).save(tmp_path)
     assert list(read_folder(tmp_path)[0].runs) == ["2", "3"]
+
+
+def test_generations_that_share_a_name_are_told_apart():
+    info = "cpu family\t: 6\nmodel\t\t: {}\nmodel name\t: Xeon(R)\nflags\t\t: avx2 avx512f\n"
+    assert machine.processor(info.format(143) * 2) == "Xeon, family 6 model 143, AVX-512"
+    assert machine.processor(info.format(106)) == "Xeon, family 6 model 106, AVX-512"
+    assert machine.processor("Features\t: fp asimd\n") == f"{platform.machine()}, NEON"
 
 
 def test_every_target_has_a_row_and_a_line():
