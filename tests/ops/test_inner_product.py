@@ -76,6 +76,12 @@ def test_outputs_that_end_in_each_vector_of_a_panel(eager, rng, dtype, transpose
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCES))
+def test_few_rows_that_end_in_each_size_of_block(eager, rng, dtype):
+    for rows in *range(1, 13), 47, 48:
+        compare(eager, rng, (rows,), (270 + rows,), 1020 + 3 * rows, dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", list(TOLERANCES))
 @pytest.mark.parametrize("activation", list(reference.ACTIVATIONS))
 @pytest.mark.parametrize("bias", [False, True])
 def test_activations(eager, rng, activation, dtype, bias):

@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "tf_ops/inner_product/product_cpu.cc"
 #include "hwy/foreach_target.h"
 #include "tf_ops/activation/activation-inl.h"
+#include "tf_ops/inner_product/few_rows-inl.h"
 #include "tf_ops/inner_product/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,6 +32,11 @@ struct FloatProblem {
     return results ? Upcoming() : Upcoming(operands.result, row, column, p.columns);
   }
 
+  Strided<const T> Right() const {
+    return p.right_transposed ? Strided<const T>{operands.right, 1, p.depth}
+                              : Strided<const T>{operands.right, p.columns, 1};
+  }
+
   void PackLeft(const ProductTile& tile, int64_t row, int64_t rows, int64_t k, int64_t depth,
                 Number* to) const {
     const auto left = p.left_transposed ? Strided<const T>{operands.left, 1, p.rows}
@@ -47,8 +53,7 @@ struct FloatProblem {
 
   void PackRight(const ProductTile& tile, int64_t k, int64_t depth, Number* to) const {
     constexpr int64_t kWidth = kTilePanel<Number>;
-    const auto right = p.right_transposed ? Strided<const T>{operands.right, 1, p.depth}
-                                          : Strided<const T>{operands.right, p.columns, 1};
+    const auto right = Right();
     // A few rows at a time, so that memory is read in order.
     const int64_t step = p.right_transposed ? kTileDepth : 8;
     const int64_t fetched = p.right_transposed ? 0 : tile.end - k;
@@ -92,15 +97,30 @@ void AddParts(A* first, int64_t parts, int64_t size) {
   }
 }
 
+bool HasFewRows(const Product& p) { return p.rows <= kLeftRows && !p.right_transposed; }
+
 Blocking BlockingOf(const Product& p) {
   // Few rows wait for the right operand, which comes soonest in long runs.
-  if (p.rows <= kLeftRows && !p.right_transposed) return {kLeftRows, 1024, 64, 2};
+  if (HasFewRows(p)) return {kLeftRows, 1024, 64, 2};
   // Wide tiles pack the left operand seldom, which is dear when it is transposed.
   Blocking blocking = {576, 512};
   // Beside AVX-512's multipliers packing weighs twice as much. Taller tiles pack the right operand
   // less often, and a transposed left one is read in longer runs.
   if (HWY_TARGET == HWY_AVX3) blocking.rows *= 2, blocking.left_rows *= p.left_transposed ? 2 : 1;
   return blocking;
+}
+
+template <class T>
+void MultiplyProblem(const Cpu& cpu, const FloatProblem<T>& problem, int parts) {
+  const Product& p = problem.p;
+  // FewRowsProduct is tuned for panels of at most one cache line, and AVX-512's have four.
+  if constexpr (HWY_TARGET != HWY_AVX3) {
+    if (HasFewRows(p) && p.summed != Summed::kRight) {
+      return MultiplyTiles<FewRowsProduct>(cpu, problem, p.rows, p.columns, p.depth, parts,
+                                           BlockingOf(p));
+    }
+  }
+  MultiplyTiles(cpu, problem, p.rows, p.columns, p.depth, parts, BlockingOf(p));
 }
 
 template <class T>
@@ -115,8 +135,7 @@ void MultiplyAll(const Cpu& cpu, const Product& p, const Operands<T>& operands, 
       ActivateRows(sums, 0, line, Activation::kLinear, 1, p.sums(), sums, 0);
     }
   } else {
-    MultiplyTiles(cpu, FloatProblem<T>{p, operands, results, sums}, p.rows, p.columns, p.depth,
-                  parts, BlockingOf(p));
+    MultiplyProblem(cpu, FloatProblem<T>{p, operands, results, sums}, parts);
   }
   AddParts(sums, parts, p.sums());
   Convert(sums, p.sums(), operands.sums);

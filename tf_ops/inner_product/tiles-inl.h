@@ -177,7 +177,7 @@ class TileProduct {
 };
 
 // The rows and columns of the tiles do not change the result.
-template <class Problem>
+template <template <class> class Tile = TileProduct, class Problem>
 void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t columns,
                    int64_t depth, int64_t parts = 1, Blocking blocking = {}) {
   int64_t down = CeilDiv(rows, blocking.rows), across = CeilDiv(columns, blocking.columns);
@@ -205,7 +205,7 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
   std::atomic<int64_t> unfinished = count;
   cpu.ParallelRanges(count, grain, [&](int64_t i, int64_t end) HWY_ATTR {
     for (; i < end; ++i) {
-      TileProduct(problem, tile(i), blocking).Run(cpu, unfinished);
+      Tile<Problem>(problem, tile(i), blocking).Run(cpu, unfinished);
       unfinished.fetch_sub(1, std::memory_order_relaxed);
     }
   });
