@@ -5,5 +5,6 @@ cd "$(dirname "$0")"
 source scripts/setup.sh
 need_system_packages "/sbin/ldconfig -p | grep -cE 'lib(EGL|EGL_mesa|GL|OpenGL)\.so\.[01] ' | grep -x 4" \
   libegl1 libegl-mesa0 libgl1 libopengl0 libgl1-mesa-dri
+need_system_packages "test -d /usr/share/assimp/models" assimp-testmodels
 install_diffops test
-python -m pytest --require-opengl "$@"
+python -m pytest --require-opengl --require-meshes "$@"

@@ -15,7 +15,10 @@ from tests.reference import texture as texture_reference
 
 
 class Stages(Scene):
-    """The work of `rasterise`, by `shade` and `interpolate`."""
+    """The work of `rasterise`, by `shade` and `interpolate`.
+
+    Among the kernels, `interpolate` draws the background, in place of TensorFlow's `where`.
+    """
 
     forward_ops = 2
 
@@ -23,14 +26,15 @@ class Stages(Scene):
         from diffops import render
 
         background, vertices, colors = inputs
-        shader = partial(render.interpolate, colors, self.faces, background=background)
-        return render.shade(shader, vertices, self.faces, *self.grad.shape[1:3])
+        shader = partial(render.interpolate, colors, self.faces)
+        size = self.grad.shape[1:3]
+        return render.shade(shader, vertices, self.faces, *size, background=background)
 
     def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
         background, vertices, colors = self.inputs
 
         def run(op: str, inputs: list[np.ndarray], *outputs: np.ndarray) -> list[np.ndarray]:
-            attributes = "layers=0;masks=0;edges=1;backgrounds=1;slopes=0;"
+            attributes = "layers=0;masks=0;edges=1;moves=0;backgrounds=1;slopes=0;"
             return timer.run(f"Diffops>{op}", inputs, outputs, attributes)
 
         flat, mesh = np.zeros(background.shape[:3], background.dtype), [vertices, self.faces]
@@ -38,7 +42,8 @@ class Stages(Scene):
         ids, weights, _ = run("Fragments", [*mesh, background[0, ..., :0]], *likes)
         samples = [colors, self.faces, ids, weights]
         (pixels,) = run("Interpolate", [*samples, background], background)
-        (by_image,) = run("ShadeGrad", [*mesh, ids, self.grad, pixels], vertices)
+        shading = [self.grad, pixels, background, ids]
+        (by_image,) = run("ShadeByPixelGrad", [*mesh, ids, *shading], vertices)
         (to_background,) = run("RasteriseBackgroundGrad", [background, ids, self.grad], background)
         to_colors, to_weights = run("InterpolateGrad", [*samples, self.grad], colors, weights)
         (by_weights,) = run("FragmentsGrad", [*mesh, ids, to_weights, flat], vertices)
@@ -49,7 +54,7 @@ class Stages(Scene):
         scene, grad = [*(x[-1:] for x in self.inputs), self.faces], self.grad[-1:]
         ids = reference.face_ids(scene[1][0], self.faces, *grad.shape[1:3])[None]
         image = reference.forward(*scene, ids)
-        return [image, *reference.backward(*scene, grad, ids, (image, image, grad))]
+        return [image, *reference.backward(*scene, grad, ids, (np.copy, grad))]
 
     def tensorflow_peers(self) -> Peers:
         return {"rasterise": (partial(Scene.call, self), False)}

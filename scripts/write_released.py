@@ -27,7 +27,7 @@ def registered_schemas() -> dict[str, OpDef]:
         ops = OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
     finally:
         pywrap_tf_session.TF_DeleteBuffer(buffer)
-    return {op.name: op for op in ops if op.name.startswith("Diffops>") or op.name == "Rasterise"}
+    return {op.name: op for op in ops if op.name.startswith(("Diffops>", "Rasterise"))}
 
 
 def read_schemas(path: Path) -> dict[str, OpDef]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import diffops
 from diffops import layers, render
+from diffops._library import kernels
 from tests import scenes
 
 
@@ -68,6 +69,20 @@ def _dirt_op(draw):
     return function, [*floats, np.int32([faces] * len(floats[0]))]
 
 
+def _dirt_gradient_op(draw):
+    pixels, vertices, _, faces = _scene(draw)
+    sizes = dict(zip(["height", "width", "channels"], pixels.shape[1:], strict=True))
+
+    def function(pixels, vertices, faces):
+        found = diffops.raw_ops.RasteriseGrad(
+            vertices=vertices, faces=faces, pixels=pixels, grad_pixels=tf.sin(pixels), **sizes
+        )
+        sums = (tf.reduce_sum(x, -2)[:, None, None, :1] for x in found[1:3])
+        return found.grad_background + 1e-3 * sum(sums)
+
+    return function, [pixels, vertices, np.int32([faces] * len(pixels))]
+
+
 def _interpolate(draw):
     scene = _scene(draw)
 
@@ -91,6 +106,21 @@ def _shade(draw):
         return render.shade(lambda found: tf.sin(shader(found)), *mesh) + 0.3 * behind
 
     return function, scene
+
+
+def _shade_over(draw):
+    background, vertices, colors, faces = _scene(draw)
+    if draw(True, False):
+        colors = np.concatenate([colors, draw.rng.random(colors[..., :1].shape)], -1)
+
+    def function(behind, vertices, colors, faces):
+        shader = partial(render.interpolate, colors, faces)
+        image = render.shade(shader, vertices, faces, *background.shape[1:3], background=behind)
+        # The graphs of release 0.1.0 have this op in place of ShadeByPixel.
+        ids = render.fragments(vertices, faces, *background.shape[1:3]).face_ids
+        return kernels.diffops_shade(image, vertices, faces, ids, [])
+
+    return function, [background, vertices, colors, faces]
 
 
 def _texture(draw):
@@ -238,8 +268,10 @@ CASES = {
     "rasterise": _Drawing(_rasterise, estimated=(1,)),
     "antialias": _Drawing(partial(_rasterise, antialias=True)),
     "dirt op": _Drawing(_dirt_op, estimated=(1,), dtypes=("float32",)),
+    "dirt gradient op": Case(_dirt_gradient_op, order=0, dtypes=("float32",)),
     "interpolate": _Drawing(_interpolate),
     "shade": _Drawing(_shade, estimated=(1,)),
+    "shade over": _Drawing(_shade_over, estimated=(1,)),
     "texture": _Drawing(_texture, state=1),
     "attention": Case(_attention, state=1),
     "dcnv4": Case(_dcnv4),

@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.config import disable_op_determinism
 
+from tests import real_meshes
 from tests.reference import opengl as opengl_module
 from tests.support import Runner
 
@@ -34,6 +35,9 @@ def pytest_addoption(parser):
     )
     parser.addoption("--huge", action="store_true", help="also run tests that need 60 GB")
     parser.addoption("--require-opengl", action="store_true", help="fail, not skip, without OpenGL")
+    parser.addoption(
+        "--require-meshes", action="store_true", help="fail, not skip, without assimp-testmodels"
+    )
 
 
 def pytest_configure(config):
@@ -91,6 +95,14 @@ def mixed_precision(request):
     keras.config.set_dtype_policy(request.param)
     yield request.param.removeprefix("mixed_")
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(scope="session", params=real_meshes.FILES)
+def real_mesh(request):
+    """Its points, in a ball that the tests' cameras see whole, and its faces."""
+    if not real_meshes.FOLDER.is_dir() and not request.config.getoption("require_meshes"):
+        pytest.skip("Debian's assimp-testmodels is not installed")
+    return real_meshes.load(request.param)
 
 
 @pytest.fixture(scope="session")

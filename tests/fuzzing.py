@@ -101,7 +101,7 @@ def calls_of(case, rng):
 
     def record(op, inputs, attributes, outputs, *_, **__):
         op = tf.compat.as_str(op)
-        if op.startswith("Diffops>") or op == "Rasterise":
+        if op.startswith("Diffops>") or op.startswith("Rasterise"):
             given = dict(zip(attributes[::2], attributes[1::2], strict=True))
             arrays = [np.asarray(tf.convert_to_tensor(x).numpy()) for x in inputs]
             calls.append(Call(op, _attributes(op, given), arrays, [x.dtype.name for x in outputs]))

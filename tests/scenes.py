@@ -4,6 +4,7 @@ import numpy as np
 import trimesh
 
 from benchmarks import workloads
+from diffops import render
 from tests.support import ROOT
 
 QUAD = np.array([[0, 1, 2], [0, 2, 3]])
@@ -31,6 +32,39 @@ def soup(rng, count, size, batch=2, clipped=False):
 def blob(segments, batch=2):
     points, faces = workloads.blob(segments)
     return np.stack([workloads.project(points, 0.3 + i) for i in range(batch)]), faces
+
+
+def ball(n):
+    """The points and faces of a unit sphere of 4 n^2 faces, which has no gap."""
+    down, around = np.meshgrid(
+        np.linspace(0, np.pi, n + 1), np.arange(2 * n) * np.pi / n, indexing="ij"
+    )
+    points = np.stack(
+        [np.sin(down) * np.cos(around), np.cos(down), np.sin(down) * np.sin(around)], -1
+    )
+    points[0], points[-1] = [0, 1, 0], [0, -1, 0]
+    index = np.arange(points.size // 3).reshape(n + 1, -1)
+    index[0], index[-1] = index[0, 0], index[-1, 0]
+    right = np.roll(index, -1, 1)
+    quads = np.stack([index[:-1], right[:-1], right[1:], index[1:]], -1)
+    return np.float32(points.reshape(-1, 3)), quads.reshape(-1, 4)[:, QUAD].reshape(-1, 3)
+
+
+def hair(rng, count, width=1e-3):
+    """Long, thin faces in the middle of the image."""
+    root = rng.uniform(-0.4, 0.4, (count, 3))
+    corners = (
+        root,
+        root + width * rng.normal(size=root.shape),
+        root + rng.uniform(-0.5, 0.5, root.shape),
+    )
+    points = np.stack(corners, 1).reshape(-1, 3)
+    return np.c_[points, np.ones(3 * count)], np.arange(3 * count).reshape(-1, 3)
+
+
+def seen(points):
+    """In clip space, for a camera that sees all of the unit ball from above and aside."""
+    return render.project(points, render.look_at([2, 1, 3]), render.perspective(0.8))
 
 
 def spot(batch=2):

@@ -99,6 +99,20 @@ def assert_close(actual, expected, tolerance):
     )
 
 
+def distance(actual, expected):
+    """The length of the error, over that of what was expected."""
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def gradient_at(function, at):
+    """Of the sum of the function's output, at a float32 value."""
+    at = tf.constant(at, tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(at)
+        output = function(at)
+    return tf.convert_to_tensor(tape.gradient(output, at)).numpy()
+
+
 def assert_all_close(actual, expected, tolerance):
     for one, other in zip(actual, expected, strict=True):
         assert_close(one, other, tolerance)

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import diffops
-from tests import scenes
-from tests.support import assert_all_close, refused
+from tests import real_meshes, scenes
+from tests.support import assert_all_close, distance, refused
 
 
 def raw(background, vertices, vertex_colors, faces, height=7, width=9, **attributes):
@@ -51,6 +51,45 @@ def test_a_graph_written_for_dirt_loads(device):
         tf.import_graph_def(graph_def, name="")
         feed = {f"{name}:0": value[None] for name, value in zip(names, values, strict=True)}
         assert session.run("pixels:0", feed)[0, 0, :, 0].tolist() == [1, 1, 0, 0]
+
+
+def test_a_training_graph_written_for_dirt_loads_and_runs(device):
+    """Its gradient op has only the pixels to go by."""
+    points, faces = scenes.ball(12)
+    vertices, colors = scenes.seen(points).numpy()[None], real_meshes.lit(points, faces)[None]
+    background, faces = np.full((1, 96, 96, 3), 0.2, np.float32), np.int32(faces[None])
+    grad = np.float32(np.linspace(-1, 2, 96)[:, None] + 0 * background)
+    values = {
+        "background": background,
+        "vertices": vertices,
+        "vertex_colors": colors,
+        "faces": faces,
+    }
+    graph_def = tf.compat.v1.GraphDef()
+    for name, value in (values | {"grad": grad}).items():
+        node = graph_def.node.add(name=name, op="Const")
+        node.attr["dtype"].type = tf.as_dtype(value.dtype).as_datatype_enum
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value))
+    for node in (
+        graph_def.node.add(name="pixels", op="Rasterise", input=values),
+        graph_def.node.add(
+            name="to", op="RasteriseGrad", input=["vertices", "faces", "pixels", "grad"]
+        ),
+    ):
+        node.attr["height"].i = node.attr["width"].i = 96
+    with tf.Graph().as_default(), tf.device(device), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph_def, name="")
+        found = session.run([f"to:{i}" for i in range(4)])
+
+    def gradients(antialias):
+        tensors = list(map(tf.Variable, (background, vertices, colors)))
+        with tf.GradientTape() as tape:
+            loss = diffops.rasterise(*tensors, faces, antialias=antialias) * grad
+        return [x.numpy() for x in tape.gradient(loss, tensors)]
+
+    assert_all_close(found[::2], gradients(False)[::2], 1e-5)
+    motions = (real_meshes.affine_motions(x[1], vertices) for x in (found, gradients(True)))
+    assert distance(*motions) < 0.02 and found[3].shape == grad.shape
 
 
 @pytest.mark.parametrize("function", [raw, diffops.rasterise])

@@ -6,9 +6,11 @@ namespace diffops {
 std::vector<Op> ActivationOps();
 std::vector<Op> AntialiasOps();
 std::vector<Op> Conv1DOps();
+std::vector<Op> DirtOps();
 std::vector<Op> InnerProductOps();
 std::vector<Op> RasteriseOps();
 std::vector<Op> SamplingOps();
+std::vector<Op> ShadeOps();
 std::vector<Op> StageOps();
 std::vector<Op> TextureOps();
 
@@ -16,8 +18,8 @@ const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family : {ActivationOps, AntialiasOps, Conv1DOps, InnerProductOps, RasteriseOps,
-                              SamplingOps, StageOps, TextureOps}) {
+    for (const auto family : {ActivationOps, AntialiasOps, Conv1DOps, DirtOps, InnerProductOps,
+                              RasteriseOps, SamplingOps, ShadeOps, StageOps, TextureOps}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -35,6 +35,13 @@ def _pack(value: TensorLike) -> tf.Tensor:
 def shaped_floats(**arguments: tuple[Any, ...]) -> list[tf.Tensor]:
     """Converts each `name=(value, *last_axes)`, and checks that all of them broadcast."""
     tensors = floats(**{name: given[0] for name, given in arguments.items()})
+    return require_shapes(arguments, tensors)
+
+
+def require_shapes(
+    arguments: Mapping[str, tuple[Any, ...]], tensors: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Checks the tensors that the arguments of `shaped_floats` became."""
     checked = []
     groups: dict[str, dict[str, tf.TensorShape]] = {"batch axes": {}}
     for (name, given), tensor in zip(arguments.items(), tensors, strict=True):
@@ -134,6 +141,20 @@ def matrix(rows: Sequence[Sequence[tf.Tensor | int]]) -> tf.Tensor:
     """Builds `[..., rows, columns]` from numbers and from tensors that broadcast to `[...]`."""
     zero = sum([tf.zeros_like(x) for row in rows for x in row if tf.is_tensor(x)])
     return tf.stack([tf.stack([zero + x for x in row], -1) for row in rows], -2)
+
+
+def rotation(vectors: tf.Tensor) -> tf.Tensor:
+    """The `[..., 3, 3]` matrix that turns columns about each vector, by its length in radians."""
+    vectors = vectors + 1e-12  # Gives the zero vector an axis, and with it the true gradient.
+    axis = unit(vectors)
+    angle = dot(axis, vectors)[..., None]
+    x, y, z = tf.unstack(axis, 3, axis=-1)
+    return (
+        tf.cos(angle) * tf.eye(3, dtype=vectors.dtype)
+        # This is 1 - cos(angle), which would cancel for small angles.
+        + 2 * tf.square(tf.sin(angle / 2)) * axis[..., None] * axis[..., None, :]
+        + tf.sin(angle) * matrix([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    )
 
 
 def affine(linear: tf.Tensor, offset: tf.Tensor | None = None) -> tf.Tensor:

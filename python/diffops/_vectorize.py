@@ -12,7 +12,8 @@ from diffops.ops._gradients import sum_like
 _RENDER_RANKS = {
     **dict.fromkeys(["vertices", "vertex_colors", "attributes", "faces"], 2),
     **dict.fromkeys(["face_ids", "behind_face_ids", "behind_depth", "grad_depth", "uncovered"], 2),
-    **dict.fromkeys(["background", "image", "steps", "uv", "weights"], 3),
+    "covering_ids": 2,
+    **dict.fromkeys(["background", "image", "steps", "uv", "weights", "moved", "layer"], 3),
     **dict.fromkeys(["grad", "grad_pixels", "grad_barycentrics"], 3),
     "uv_derivatives": 4,
 }
@@ -29,8 +30,12 @@ _RENDER_OPS: dict[str, Collection[str]] = {
     "BarycentricSlopes": ("face_ids",),
     "BarycentricSlopesGrad": ("face_ids", "grad"),
     "ClassifySteps": ("face_ids",),
+    "Composite": (),
+    "CompositeGrad": ("grad",),
     "Shade": ("image",),
     "ShadeGrad": ("face_ids", "grad", "image", "steps"),
+    "ShadeByPixel": ("image",),
+    "ShadeByPixelGrad": ("face_ids", "grad", "steps"),
     "Interpolate": (),
     "InterpolateGrad": ("grad",),
     "Texture": (),
@@ -38,7 +43,7 @@ _RENDER_OPS: dict[str, Collection[str]] = {
     "TextureUvGrad": ("grad",),
 }
 # These have a whole batch axis. Every other gradient has the shape of its argument.
-_WHOLE_GRADIENTS = {"grad_weights", "grad_uv", "grad_uv_derivatives"}
+_WHOLE_GRADIENTS = {"grad_layer", "grad_weights", "grad_uv", "grad_uv_derivatives"}
 
 
 class Loop:
@@ -118,7 +123,7 @@ def fold(loop: Loop, *shared: str) -> list[tf.Tensor]:
     return [_split(output, loop.length, loop.shape(0)[:1]) for output in loop.call(inputs)]
 
 
-@register("Rasterise", "Diffops>DeformableConv2D", "Diffops>DeformableConv2DGrad")
+@register("Rasterise", "RasteriseGrad", "Diffops>DeformableConv2D", "Diffops>DeformableConv2DGrad")
 @register("Diffops>DeformableAttention", "Diffops>DeformableAttentionGrad")
 def _fold_examples(loop: Loop) -> list[tf.Tensor]:
     return fold(loop, "level_shapes")

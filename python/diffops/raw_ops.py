@@ -6,4 +6,8 @@ Rasterise = kernels.Rasterise
 """DIRT's op. It takes `background`, `vertices`, `vertex_colors`, `faces`, `height`, `width` and
 `channels=3`, and returns the pixels. See docs/rasterise.md."""
 
-__all__ = ["Rasterise"]
+RasteriseGrad = kernels.RasteriseGrad
+"""DIRT's gradient op. It takes `vertices`, `faces`, `pixels`, `grad_pixels` and the same sizes, and
+returns `grad_background`, `grad_vertices`, `grad_vertex_colors` and an unused `debug_thingy`."""
+
+__all__ = ["Rasterise", "RasteriseGrad"]

@@ -17,7 +17,7 @@ from tests.support import run_python
 
 
 def every_op():
-    ops = {"Rasterise"}
+    ops = {"Rasterise", "RasteriseGrad"}
     for function in vars(kernels).values():
         ops.update(
             x for x in getattr(function, "__code__", every_op.__code__).co_consts if is_op(x)

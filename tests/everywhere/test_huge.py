@@ -18,8 +18,8 @@ def drawing(rng, function):
 
 
 def staged(background, vertices, colors, faces):
-    shader = partial(render.interpolate, colors, faces, background=background)
-    return render.shade(shader, vertices, faces, *background.shape[:2])
+    shader = partial(render.interpolate, colors, faces)
+    return render.shade(shader, vertices, faces, *background.shape[:2], background=background)
 
 
 def normal(rng, *shape, dtype=tf.bfloat16):

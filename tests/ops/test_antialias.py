@@ -210,25 +210,6 @@ def test_depth_range_holds_the_near_plane_but_not_the_far(eager, depth, drawn):
     assert (eager(draw, *scenes.rectangles(5, (-2, 2, -2, 2, 1, depth))) == drawn).all()
 
 
-def test_thousands_of_faces_in_a_pixel_are_sampled_8_by_8(run, rng):
-    scene = scenes.dress(rng, *scenes.soup(rng, 6000, 0.02, batch=1), 1, 1, dtype=np.float32)
-    fine = point_sampled.forward(scene[0].repeat(8, 1).repeat(8, 2), *scene[1:])
-    pixels, to_background, _, to_colors = run.with_gradients(draw, *scene, grad=scene[0] * 0 + 1)
-    assert_close(pixels, fine.mean((1, 2), keepdims=True), 1e-3)
-    assert 0 < to_background.max() < 1
-    assert_close(to_colors.sum((0, 1)) + to_background.ravel(), np.ones(3), 0.02)
-
-
-def test_a_pixel_cut_into_too_many_pieces_is_sampled(eager, rng):
-    angles, offsets = rng.uniform(0, np.pi, 400), rng.uniform(-0.7, 0.7, (400, 1, 2))
-    along, across = (np.stack([np.cos(a), np.sin(a)], -1) for a in (angles, angles + np.pi / 2))
-    points = offsets + np.stack([-4 * along, 4 * along, 4 * along + 0.01 * across], 1)
-    vertices = flat([*points, [[-9, -9], [9, -9], [0, 9]]], np.linspace(0, 0.5, 401).repeat(3))
-    scene = scenes.dress(rng, vertices[None], np.arange(1203).reshape(-1, 3), 1, 1)
-    fine = point_sampled.forward(scene[0].repeat(8, 1).repeat(8, 2), *scene[1:])
-    assert_close(eager(draw, *scene), fine.mean((1, 2), keepdims=True), 1e-9)
-
-
 def test_thousands_of_layers_leave_the_nearest(eager, rng):
     depths = rng.permutation(np.linspace(-0.9, 0.9, 3000))
     scene = scenes.rectangles(20, *((-2, 2, -2, 2.3, depth, depth) for depth in depths))

@@ -8,7 +8,9 @@ import numpy as np
 
 JOIN = 1e-3  # crossings this close, in pixels, are one boundary
 GAP = 2.0  # depth-gap test, in multiples of the steeper slope
-KAPPA_REL, KAPPA_ABS = 0.05, 2.0**-22  # floor of the intersection denominator
+GRAZING, FLAT = 0.05, 2.0**-22  # floor of the intersection denominator, of slopes and of depths
+THIN = 1.999  # a face of less altitude, in pixels, is thin
+SHARP = 0.25  # planes that cross in a gap intersect if their slopes differ by this part
 
 
 def _cover(tri, X, Y):
@@ -55,6 +57,7 @@ class _Mesh:
         s = u[..., :2] / np.where(w > 0, w, 1.0)[..., None]
         self.lo = np.clip(np.where(front, s.min(1), 0), 0, [W, H])
         self.hi = np.clip(np.where(front, s.max(1), [W, H]), 0, [W, H])
+        self.thin = front[:, 0] & ((w * _norm(self.beta[..., :2])).max(1) > 1 / THIN)
         self.grad = np.zeros((len(vertices), 4))
 
     def at(self, f, s):
@@ -123,21 +126,41 @@ def _norm(v):
     return np.linalg.norm(v, axis=-1)
 
 
-def _visibility(m, ids, background, colors, g, dr, dc, shading=None):
-    """Pushes the boundaries between each pixel and its neighbour dr rows down and dc across.
+def _thin_edge(m, f, s, d):
+    """Half a step from s along d, or less where a weight would fall below -1."""
+    beta, fall = m.at(f, s)[0], -m.beta[f, :, :2] @ d
+    room = (beta + beta.sum(1, keepdims=True)) / np.where(fall > 0, fall, 1)
+    return np.minimum(np.where(fall > 0, room, 1).min(1), 0.5)
 
-    For deferred shading, `shading` is the image of attributes, the shaded one and its gradient.
+
+def _finite(difference, g):
+    """Sums g * difference over the channels in which the latter is finite."""
+    return np.where(np.isfinite(difference), g * difference, 0).sum(1)
+
+
+def _draw(m, ids, background, colors):
+    pixels, (r, c) = np.array(background, np.float64), np.nonzero(ids >= 0)
+    pixels[r, c] = m.shade(np.float64(colors), ids[r, c], _centres(r, c))[1]
+    return pixels
+
+
+def _steps(m, ids, background, colors, g, dr, dc, shading=None):
+    """Pushes the steps from each pixel to its neighbour dr rows down and dc across.
+
+    Returns how much of its interior term along that axis each pixel keeps. For deferred shading,
+    `shading` is a shader and the gradient to its image.
     """
-    d = np.array([dc, dr], float)
-    r, c = np.nonzero(ids[: m.H - dr, : m.W - dc] != ids[dr:, dc:])
-    A, B, P = ids[r, c], ids[r + dr, c + dc], _centres(r, c)
+    d, first = np.array([dc, dr], float), ids[: m.H - dr, : m.W - dc]
+    r, c = np.nonzero((first != ids[dr:, dc:]) | ((first >= 0) & m.thin[first]))
+    at_P, at_Q = (r, c), (r + dr, c + dc)
+    A, B, P = ids[at_P], ids[at_Q], _centres(r, c)
     tA, clipA = _reach(m, A, P, d)
     tB, clipB = _reach(m, B, P + d, -d)
     tB = 1 - tB
     sA, sB = m.zeta[A, :2], m.zeta[B, :2]
 
     def point(t):
-        return P + t[:, None] * d
+        return P + (t + 0 * tA)[:, None] * d
 
     def depth(f, t):
         return m.at(f, point(t))[1]
@@ -145,51 +168,94 @@ def _visibility(m, ids, background, colors, g, dr, dc, shading=None):
     def delta(t):
         return depth(B, t) - depth(A, t)
 
-    both = (A >= 0) & (B >= 0)
-    overlap, joined = tA - tB > JOIN, abs(tA - tB) <= JOIN
-    shared = (m.faces[A][:, :, None] == m.faces[B][:, None]).sum((1, 2))
+    # What kind of step each is.
+    both, thinA, thinB = (A >= 0) & (B >= 0), (A >= 0) & m.thin[A], (B >= 0) & m.thin[B]
+    overlap, gapped = tA - tB > JOIN, tB - tA > JOIN
+    common = m.faces[A][:, :, None] == m.faces[B][:, None]
     touch = (m.tri[A][:, :, None] == m.tri[B][:, None]).all(-1).any((1, 2))
-    welded = both & ~overlap & (shared >= np.where(joined, 2, 1))
-    d0, d1 = delta(0 * tA), delta(0 * tA + 1)
-    meet = (d0 > 0) & (d1 < 0)
-    root = d0 / np.where(meet, d0 - d1, 1)
-    within = overlap & (root >= tB) & (root <= tA)
+    welded = both & ((A == B) | ~overlap & (common.sum((1, 2)) >= np.where(gapped, 1, 2)))
     gap = np.where(overlap, delta((tA + tB) / 2), depth(B, tB) - depth(A, tA))
     steep = np.maximum(abs(sA @ d), abs(sB @ d))
-    apart = abs(gap) > GAP * (abs(tB - tA) + JOIN) * steep + KAPPA_ABS
-    cross = both & meet & (within | (~joined & ~touch))
-    crease = both & ~welded & ~cross & ~overlap & ~apart
-    hides = both & ~welded & ~cross & ~crease
+    rounding = FLAT * np.maximum(abs(depth(A, 0)), abs(depth(B, 1)))
+    joined = both & (
+        welded | ~overlap & (abs(gap) <= GAP * (abs(tB - tA) + JOIN) * steep + rounding)
+    )
+    meet = both & ~welded & (delta(0) > 0) & (delta(1) < 0)
+    root = delta(0) / np.where(meet, delta(0) - delta(1), 1)
+    sharp = abs(sA - sB).sum(1) > SHARP * (abs(sA) + abs(sB)).sum(1)
+    within = overlap & (root >= tB) & (root <= tA)
+    cross = meet & (within | ~touch & (overlap | (gapped | thinA | thinB) & sharp))
+    crease, hides = joined & ~cross, both & ~joined & ~cross
     ownA = (B < 0) | (hides & ((gap > 0) | ((gap == 0) & (A < B))))
     ownB = (A < 0) | (hides & ~ownA)
     t = np.select([cross, ownA, ownB], [root, tA, tB], (tA + tB) / 2)
     a, b = np.minimum(t, tA), np.maximum(t, tB)  # nearest points that lie on A and on B
 
-    def side(f, u):
-        """Colour of f at u, continued linearly to t; the background seen from P and from Q."""
-        with np.errstate(all="ignore"):
-            _, C, slope = m.shade(colors, f, point(u))
-        C = C + (slope @ d) * ((t - u) * (crease | cross))[:, None]
-        return [
-            np.where(f[:, None] >= 0, C, background[i, j]) for i, j in ((r, c), (r + dr, c + dc))
-        ]
+    def is_centred(f, thin, end, shared):
+        """Whether a side's jump starts at its pixel's centre."""
+        w = m.tri[f, :, 3]
+        along = 1 - (shared * m.at(f, point(end))[0] * w).sum(1)
+        narrow = (tB - tA < THIN * along) & (w > 0).all(1)
+        return thin | joined & (thinA | thinB | gapped & (~welded | narrow | bool(shading)))
 
-    (AP, AQ), (BP, BQ) = side(A, a), side(B, b)
-    E = 0.5 * (g[r, c] * (AP - BP) + g[r + dr, c + dc] * (AQ - BQ)).sum(1)
+    centredA = is_centred(A, thinA, tA, common.any(2))
+    centredB = is_centred(B, thinB, tB, common.any(1))
+
+    def color(f, u, centred, centre):
+        """Of f at its centre, or else at u and continued linearly to t."""
+        with np.errstate(all="ignore"):
+            _, C, slope = m.shade(colors, f, point(np.where(centred, centre, u)))
+            return C + (slope @ d) * ((t - u) * (crease | cross) * ~centred)[:, None]
+
+    # E is how much the loss grows as the boundary moves one pixel along d, as each side counts it.
     if shading:
-        (IP, SP, gP), (IQ, SQ, gQ) = ([x[r + i * dr, c + i * dc] for x in shading] for i in (0, 1))
-        E = 0.5 * ((gP + gQ) * (SP - SQ)).sum(1)
-        E += (g[r, c] * (AP - IP) - g[r + dr, c + dc] * (BQ - IQ)).sum(1)
+        shader, to_shaded = shading
+        attributes = _draw(m, ids, background, colors)
+
+        def shaded(*offset):
+            """With the fragment of each pixel's neighbour at that offset."""
+            covered, moved = (
+                np.roll(x, np.negative(offset), (0, 1)) for x in (ids >= 0, attributes)
+            )
+            return shader(np.where(covered[..., None], moved, background))
+
+        S, Q_at_P, P_at_Q = shaded(0, 0), shaded(dr, dc)[at_P], shaded(-dr, -dc)[at_Q]
+        E = _finite(S[at_P] - Q_at_P, to_shaded[at_P]) + _finite(P_at_Q - S[at_Q], to_shaded[at_Q])
+        growA = (g[at_P] * (color(A, a, centredA, 0) - attributes[at_P])).sum(1) * (A >= 0)
+        growB = (g[at_Q] * (color(B, b, centredB, 1) - attributes[at_Q])).sum(1) * (B >= 0)
+        EA = E / 2 + np.where(crease, 2 * growA, growA - growB)
+        EB = E / 2 + np.where(crease, -2 * growB, growA - growB)
+    else:
+
+        def jump(centredA, centredB):
+            CA, CB = color(A, a, centredA, 0), color(B, b, centredB, 1)
+            sides = ((A[:, None] >= 0, CA), (B[:, None] >= 0, CB))
+            return sum(
+                _finite(np.subtract(*(np.where(has, C, background[at]) for has, C in sides)), g[at])
+                for at in (at_P, at_Q)
+            )
+
+        E = np.where(welded, jump(welded, welded), jump(centredA, centredB)) / 2
+        EA, EB = E * (~welded | centredA), E * (~welded | centredB)
+
     rel = sB - sA
-    floor = KAPPA_REL * (_norm(sA) + _norm(sB)) + KAPPA_ABS
-    R = np.where(
-        cross, -E * (rel @ d) / np.maximum(_norm(rel), 1e-300) / np.maximum(_norm(rel), floor), 0
-    )
-    for f, u, own, clip, slope, sign in ((A, a, ownA, clipA, sA, -1), (B, b, ownB, clipB, sB, 1)):
+    floor = GRAZING * (_norm(sA) + _norm(sB)) + FLAT * abs(depth(A, t))
+    with np.errstate(all="ignore"):
+        R = np.where(cross, -EA * (rel @ d) / _norm(rel) / np.maximum(_norm(rel), floor), 0)
+    a = np.where(ownA & thinA & ~clipA, _thin_edge(m, A, P, d), a)
+    b = np.where(ownB & thinB & ~clipB, 1 - _thin_edge(m, B, P + d, -d), b)
+    for f, u, E, own, clip, slope, sign in (
+        (A, a, EA, ownA, clipA, sA, -1),
+        (B, b, EB, ownB, clipB, sB, 1),
+    ):
         k = (E * (own + 0.5 * (cross | crease)))[:, None] * d - sign * R[:, None] * (sA + sB) / 2
-        kz = sign * R - (own & clip) * E * (slope @ d) / np.maximum(_norm(slope), KAPPA_ABS) ** 2
+        kz = sign * R - (own & clip) * E * (slope @ d) / np.maximum(_norm(slope), FLAT) ** 2
         use = (f >= 0) & (own | cross | crease)
         m.push(f[use], point(u)[use], k[use], kz[use])
+    kept = np.ones(ids.shape)
+    kept[at_P] -= centredA / 2
+    kept[at_Q] -= centredB / 2
+    return kept
 
 
 def _images(background, vertices, faces, ids):
@@ -204,13 +270,13 @@ def _images(background, vertices, faces, ids):
 def forward(background, vertices, colors, faces, ids=None):
     """`ids` replaces the model's own face ids."""
     pixels = np.array(background, np.float64)
-    for n, m, _, r, c, f, s in _images(pixels, np.float64(vertices), faces, ids):
-        pixels[n, r, c] = m.shade(np.float64(colors[n]), f, s)[1]
+    for n, m, shown, *_ in _images(pixels, np.float64(vertices), faces, ids):
+        pixels[n] = _draw(m, shown, pixels[n], colors[n])
     return pixels
 
 
 def backward(background, vertices, colors, faces, grad, ids=None, shading=None):
-    """The gradients to background, vertices and colors. `shading` is as for _visibility."""
+    """The gradients to background, vertices and colors. `shading` is as for _steps."""
     background, vertices, colors, grad = map(np.float64, (background, vertices, colors, grad))
     d_background, d_vertices, d_colors = grad.copy(), np.zeros_like(vertices), np.zeros_like(colors)
     for n, m, shown, r, c, f, s in _images(background, vertices, faces, ids):
@@ -218,9 +284,10 @@ def backward(background, vertices, colors, faces, grad, ids=None, shading=None):
         b, _, slope = m.shade(colors[n], f, s)
         d_background[n, r, c] = 0
         np.add.at(d_colors[n], faces[f], b[..., None] * g[:, None])
-        m.push(f, s, -np.einsum("nc,ncj->nj", g, slope))
-        for step in ((0, 1), (1, 0)) if len(f) else ():
-            images = shading and [x[n] for x in shading]
-            _visibility(m, shown, background[n], colors[n], grad[n], *step, images)
+        if len(f):
+            own = shading and (shading[0], shading[1][n])
+            scene = m, shown, background[n], colors[n], grad[n]
+            kept = np.stack([_steps(*scene, *step, own) for step in ((0, 1), (1, 0))], -1)
+            m.push(f, s, -np.einsum("nc,ncj->nj", g, slope) * kept[r, c])
         d_vertices[n] = m.grad
     return d_background, d_vertices, d_colors

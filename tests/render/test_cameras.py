@@ -5,6 +5,7 @@ from scipy.spatial.transform import Rotation
 
 import diffops
 from diffops.render.cameras import look_at, opencv_projection, opencv_view, perspective, project
+from tests import scenes
 from tests.support import TOLERANCES, assert_close, run_in_session
 
 SINGLE, DOUBLE = TOLERANCES["float32"], TOLERANCES["float64"]
@@ -183,9 +184,9 @@ def test_wrong_sizes_that_only_a_running_graph_sees(device, shapes):
         (opencv_projection, [np.eye(4), 4, 4], r"`intrinsics` .* \[..., 3, 3\], got \(4, 4\)"),
         (opencv_projection, [INTRINSICS, 0, 4], "`height` must be positive"),
         (opencv_projection, [INTRINSICS, 4, -4], "`width` must be positive"),
-        (opencv_projection, [INTRINSICS, 4, 4, 200], "`far` must be more than `near`, 200"),
+        (opencv_projection, [INTRINSICS, 4, 4, 200, 100], "`far` must be more than `near`, 200"),
         (opencv_view, [np.ones(3), np.ones(3)], r"`rotation` .* \[..., 3, 3\], got \(3,\)"),
-        (opencv_view, [np.eye(3), np.ones([3, 1])], r"`translation` .* \[..., 3\], got \(3, 1\)"),
+        (opencv_view, [np.eye(3), np.ones([4, 1])], r"`translation` .* \[..., 3\], got \(4, 1\)"),
         (look_at, [[1, 2]], r"`eye` must have shape \[..., 3\], got \(2,\)"),
         (project, [[1, 2, 3]], r"`points` must have shape \[..., V, 3 or 4\], got \(3,\)"),
         (project, [np.eye(3), np.eye(4), np.eye(3)], r"`matrices\[1\]` .* 4, 4\], got \(3, 3\)"),
@@ -196,6 +197,114 @@ def test_refusals(function, arguments, message):
         function(*arguments)
 
 
-def test_tensors_must_agree_in_type():
-    with pytest.raises(ValueError, match=r"`matrices\[0\]` must be float64, as `points` is"):
-        project(tf.ones([1, 3], tf.float64), tf.eye(4))
+def test_a_half_precision_tensor_is_refused():
+    with pytest.raises(
+        ValueError, match=r"`matrices\[0\]` must be float32 or float64, got float16"
+    ):
+        project(tf.ones([1, 3]), tf.eye(4, dtype=tf.float16))
+
+
+KINDS = {
+    "list": np.ndarray.tolist,
+    "float32 array": np.float32,
+    "float64 array": np.float64,
+    "float32 tensor": lambda x: tf.constant(x, tf.float32),
+    "float64 variable": lambda x: tf.Variable(x, dtype=tf.float64),
+}
+
+
+@pytest.mark.parametrize("first", KINDS)
+@pytest.mark.parametrize("second", KINDS)
+def test_types_mix_and_only_a_float64_tensor_gives_float64(device, rng, first, second):
+    arrays, expected = both_case(rng)
+    result = both(*(KINDS[second if i % 3 else first](x) for i, x in enumerate(arrays)))
+    assert result.dtype == (tf.float64 if "float64 variable" in (first, second) else tf.float32)
+    assert_close(result.numpy(), expected, SINGLE)
+
+
+def test_matrices_from_arrays_multiply_with_float32_and_have_gradients(device):
+    view, projection = look_at(np.array([[2.0, 1, 3]])), perspective(0.8)
+    assert (tf.ones([1, 4]) @ view @ projection).dtype == tf.float32
+    with tf.GradientTape() as tape:
+        tape.watch(view)
+        points = project(np.ones((1, 3)), view)
+    assert (tape.gradient(points, view).numpy() == 1).all()
+
+
+@pytest.mark.parametrize("origin", [[3e3, 0, -6e4], [5e5, 0, 5e6]])
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
+def test_map_coordinates_survive(device, rng, origin, mode):
+    points, turn = rng.uniform(-1, 1, (50, 3)), Rotation.from_rotvec([0.2, 0.4, -0.1]).as_matrix()
+
+    def seen(origin):
+        place = np.eye(4)
+        place[3, :3] = origin
+        view = look_at(origin + np.array([2, 1, 3]), origin)
+        of_opencv = opencv_view(turn, np.array([0, 0, 4]) - turn @ origin)
+        return [
+            project(points + origin, view, perspective(0.8)),
+            project((points + origin).tolist(), look_at((origin + 2).tolist(), origin.tolist())),
+            project(tf.constant(points, tf.float32), place, view),
+            project(points + origin, of_opencv, opencv_projection(INTRINSICS, HEIGHT, WIDTH)),
+        ]
+
+    def far():
+        return seen(np.array(origin))
+
+    found = (far if mode == "eager" else tf.function(far, jit_compile=mode == "xla"))()
+    for actual, expected in zip(found, seen(np.zeros(3)), strict=True):
+        assert actual.dtype == tf.float32
+        assert_close(actual.numpy(), expected.numpy(), 1e-6)
+
+
+def test_views_at_map_coordinates_survive_being_gathered(device):
+    origin = np.array([5e5 + 0.1, 0, 5e6 + 0.1])
+    views = look_at(origin + 4 * np.eye(3), origin)
+    assert_close(project([origin], tf.gather(views, 2)).numpy(), np.array([[0, 0, -4, 1]]), 1e-6)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("scale", [150, 1e4, 1e9])
+def test_by_default_a_scene_is_drawn_alike_however_far(device, scale, antialias):
+    points, faces = scenes.ball(12)
+    points = np.float64(np.r_[points, 1.001 * points])  # The outer shell comes later.
+    colors, faces = (
+        np.float32([[0], [1]]).repeat(len(points) // 2, 0),
+        np.r_[faces, faces + len(points) // 2],
+    )
+
+    def pictures(scale):
+        intrinsics = [[50, 0, 24], [0, 50, 24], [0, 0, 1]]
+        cameras = [
+            (look_at(scale * np.array([2, 1, 3])), perspective(0.8)),
+            (opencv_view(np.eye(3), [0, 0, 4 * scale]), opencv_projection(intrinsics, 48, 48)),
+        ]
+        vertices = tf.stack([project(scale * points, *camera) for camera in cameras])
+        return diffops.rasterise(
+            tf.zeros([48, 48, 1]), vertices, colors, faces, antialias=antialias
+        )
+
+    assert np.sum(pictures(1)) > 1000
+    assert_close(pictures(scale).numpy(), pictures(1).numpy(), 1e-3)
+
+
+def test_rays_of_a_camera_without_a_far_plane_point_ahead(device):
+    cameras = look_at([2, 1, 3]), perspective(0.8)
+    inverse = tf.linalg.inv(project(tf.eye(4), *cameras))
+    starts, steps = diffops.dirt.projection.unproject_pixels_to_rays([[8, 5]], inverse, [16, 10])
+    ahead = -np.array([[2, 1, 3]]) / np.sqrt(14)
+    assert_close(starts.numpy(), [2, 1, 3] + 0.1 * ahead, 1e-4)
+    assert_close(steps.numpy(), 0.1 * ahead, 1e-4)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_solvepnps_vectors_are_taken_as_they_come(run, rng, batch):
+    rvec, tvec = rng.standard_normal((2, *batch, 3, 1))
+    expected = opencv_view(
+        Rotation.from_rotvec(rvec[..., 0]).as_matrix(), tf.constant(tvec[..., 0])
+    )
+    assert_close(run(opencv_view, rvec, tvec), expected.numpy(), DOUBLE)
+
+
+def test_a_rotation_vector_has_its_gradient_at_zero(eager):
+    eager.check_gradients(opencv_view, np.zeros((3, 1)), np.ones((3, 1)))

@@ -33,19 +33,33 @@ def test_matches_the_model(run, rng, name):
     image, to_attributes = np.sin(3 * attributes), 3 * np.cos(3 * attributes) * grad
     expected = [
         image,
-        *reference.backward(*scene, to_attributes, shading=(attributes, image, grad)),
+        *reference.backward(*scene, to_attributes, shading=(lambda x: np.sin(3 * x), grad)),
     ]
     actual = run.with_gradients(deferred, *scene, grad=grad, shader=lambda x: tf.sin(3 * x))
     assert_all_close(actual, expected, 1e-8)
 
 
 @pytest.mark.parametrize("name", ["blob", "soup", "clipped"])
-def test_gives_rasterises_gradients_for_an_even_loss(eager, rng, name):
+def test_gives_rasterises_gradients_for_an_even_loss_and_no_welds(eager, rng, name):
     """The two differ only in which pixel's gradient weighs each side of a boundary."""
-    background, *mesh = scenes.dress(rng, *MESHES[name](rng), 50, 61, dtype=np.float32)
-    scene, grad = (0 * background + 0.4, *mesh), 0 * background + [1, -2, 0.5]
-    expected = eager.with_gradients(diffops.rasterise, *scene, grad=grad)
-    assert_all_close(eager.with_gradients(deferred, *scene, grad=grad), expected, 1e-4)
+    background, vertices, colors, faces = scenes.dress(
+        rng, *MESHES[name](rng), 50, 61, dtype=np.float32
+    )
+    split = (
+        vertices[:, faces.ravel()],
+        colors[:, faces.ravel()],
+        np.arange(faces.size).reshape(-1, 3),
+    )
+    scene, grad = (0 * background + 0.4, *split), 0 * background + [1, -2, 0.5]
+
+    def results(function):
+        """The copies of a vertex are summed, as only that has a meaning."""
+        found = eager.with_gradients(function, *scene, grad=grad)
+        joined = np.zeros_like(vertices)
+        np.add.at(joined, (slice(None), faces.ravel()), found[2])
+        return [*found[:2], joined, found[3]]
+
+    assert_all_close(results(deferred), results(diffops.rasterise), 1e-4)
 
 
 def test_depth_has_the_gradient_of_a_channel_that_holds_it(run, rng):
@@ -198,8 +212,7 @@ def test_one_mesh_may_be_shaded_in_a_batch_of_ways(run, rng):
 def test_determinism_repeats_bit_for_bit(run, rng, determinism):
     scene = scenes.dress(rng, *scenes.blob(6), 90, 100, 12, np.float32)
     grad = rng.standard_normal(scene[0].shape)
-    attributes = reference.forward(*scene)
-    expected = reference.backward(*scene, grad, shading=(attributes, attributes, grad))
+    expected = reference.backward(*scene, grad, shading=(np.copy, grad))
     first, second = (run.with_gradients(deferred, *scene, grad=grad) for _ in range(2))
     assert_all_close(first[1:], expected, 1e-3)
     assert all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))

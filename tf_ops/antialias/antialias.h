@@ -12,19 +12,22 @@
 
 namespace diffops {
 
-// A pixel that needs more than any of these is estimated from kSampleSide^2 points.
+// A pixel that needs more than any of these is scanned along lines (scan_formulas.h).
 constexpr int kMaxPixelFaces = 1024;
 constexpr int kMaxCorners = 16;                         // Of one piece of a face.
 constexpr int kMaxPieces = 32, kMaxPieceCorners = 128;  // Waiting to be cut.
-constexpr int kMaxSteps = 32768;                        // For one face.
-constexpr int kSampleSide = 8, kSamples = kSampleSide * kSampleSide;
+constexpr int kMaxOutlines = 20;                        // As OutlineCounts finds them.
+constexpr int kFewFaces = 16;                           // So many have no limit on outlines.
+
+// For cutting all of a pixel's faces. It keeps the time in proportion to their number.
+DIFFOPS_INLINE int MaxSteps(int faces) { return 4096 + 256 * faces; }
 
 // In pixels: a point this close to a line lies on it.
 template <class T>
 constexpr T kOnLine = sizeof(T) == 4 ? 1e-5 : 1e-9;
-// Depths this close tie.
+// This part of a depth may be rounding.
 template <class T>
-constexpr T kSameDepth = sizeof(T) == 4 ? 0x1p-22 : 1e-13;
+constexpr T kDepthRounding = sizeof(T) == 4 ? 0x1p-22 : 1e-13;
 // A smaller share of the background is none.
 template <class T>
 constexpr T kLeastShare = sizeof(T) == 4 ? 1e-5 : 1e-12;

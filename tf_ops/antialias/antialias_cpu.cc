@@ -16,6 +16,8 @@ class Painter {
   using V = Lanes<T>;
 
  public:
+  static constexpr bool kIsBackward = false;
+
   Painter(const Scene<T>& scene, int64_t image, T* pixels, T* uncovered)
       : mesh_(scene.MeshOf(image)),
         width_(scene.width),
@@ -64,6 +66,19 @@ class Painter {
     }
   }
 
+  void Add(PixelPlace place, const Square<T>&, const Scanner<T>& scanner) {
+    for (int line = 0; line < kScanLines; ++line) {
+      if (IsBorder(line)) continue;
+      const auto shown = scanner.Shown(line);
+      ForEachRun(shown, 1, 1 + kInnerSamples, [&](int first, int last) HWY_ATTR {
+        if (shown[first] == kNoFace) return;
+        const auto& slot = scanner.slots[shown[first]];
+        const Share<T> share = scanner.lines.ShareOf(line, first, last);
+        AddShare<0>(place, slot.index, share.area, slot.planes.WeightsAt(share.x, share.y));
+      });
+    }
+  }
+
   void End(const Patch& patch) {
     for (int y = 0; y < patch.height; ++y) {
       for (int x = 0; x < patch.width; ++x) {
@@ -109,14 +124,15 @@ class Pusher {
   static constexpr int kCount = V::kCount;
 
  public:
-  Pusher(const Scene<T>& scene, int64_t image, const T* grad, T* vertex_sums, T* color_sums)
+  static constexpr bool kIsBackward = true;
+
+  Pusher(const Scene<T>& scene, int64_t image, const T* grad, TaskSums<T>& sums)
       : mesh_(scene.MeshOf(image)),
         width_(scene.width),
         channels_(scene.channels),
         background_(scene.background[image]),
         grad_(grad + image * scene.pixels() * channels_),
-        vertex_sums_(vertex_sums),
-        color_sums_(color_sums) {}
+        sums_(sums) {}
 
   void Skip(const Patch&) {}
   void Begin(const Patch&) {}
@@ -127,15 +143,13 @@ class Pusher {
   }
 
   void Add(PixelPlace place, const Square<T>& square, const PixelFaces<T>& faces) {
-    const T behind = BackgroundShade<0>(place);
+    const T behind = place.closed ? 0 : BackgroundShade<0>(place);
     CuttingRoom<T> room;
     Cutter<T> cutter(room);
     const auto add = [&](int slot, const CornerGradients<T>& gradients) HWY_ATTR {
       int index[3];
       mesh_.Indices(faces.Id(slot), index);
-      for (int i = 0; i < 3; ++i) {
-        for (int k = 0; k < 4; ++k) vertex_sums_[int64_t{4} * index[i] + k] += gradients.of[i][k];
-      }
+      AddCorners(index, gradients);
     };
     for (int i = 0; i < faces.count; ++i) {
       const auto& slot = faces.slots[i];
@@ -145,16 +159,62 @@ class Pusher {
       const T shade[3] = {Shade<0>(place, index[0]), Shade<0>(place, index[1]),
                           Shade<0>(place, index[2])};
       ShareGradient<T> gradient(slot.planes, square, slot.share, shade, behind);
-      if (slot.outcome != cutter.kTooComplex) {
-        cutter.PushSides(faces, i, slot.planes, square, slot.outcome, gradient, add);
-      }
-      add(i, gradient.corners);
-      const T weights[3] = {gradient.weights.b0(), gradient.weights.b1, gradient.weights.b2};
-      for (int k = 0; k < 3; ++k) AddColor<0>(place, index[k], slot.share.area * weights[k]);
+      cutter.PushSides(faces, i, slot.planes, square, slot.outcome, gradient, add);
+      AddCorners(index, gradient.corners);
+      AddColors(place, index, slot.share.area, gradient.weights);
+    }
+  }
+
+  void Add(PixelPlace place, const Square<T>& square, const Scanner<T>& scanner) {
+    const ScannedFaces faces = {*this, scanner, place, BackgroundShade<0>(place)};
+    const T base = BaseShade(scanner.lines, scanner.Shown(0), scanner.Farthest(), faces);
+    for (int line = 0; line < kScanLines; ++line) {
+      PushScanLine(scanner.lines, line, scanner.Shown(line), 0, kLineSamples, square, faces, base);
     }
   }
 
  private:
+  // As PushScanLine takes them.
+  struct ScannedFaces {
+    Pusher& pusher;
+    const Scanner<T>& scanner;
+    PixelPlace place;
+    T behind;
+
+    DIFFOPS_INLINE ScannedFace<T> Load(int slot) const {
+      if (slot == kNoFace) return {false, {}, {}, {behind}};
+      const auto& [planes, index] = scanner.slots[slot];
+      const auto shade = [&](int vertex) HWY_ATTR { return pusher.Shade<0>(place, vertex); };
+      return {true,
+              {index[0], index[1], index[2]},
+              planes,
+              {shade(index[0]), shade(index[1]), shade(index[2])}};
+    }
+
+    DIFFOPS_INLINE Corners<T> CornersOf(const ScannedFace<T>& face) const {
+      return BroadcastCorners<T>(pusher.mesh_, face.index);
+    }
+
+    DIFFOPS_INLINE void Add(const ScannedFace<T>& face, const Share<T>& share,
+                            const CornerGradients<T>& gradients) const {
+      pusher.AddCorners(face.index, gradients);
+      pusher.AddColors(place, face.index, share.area, face.planes.WeightsAt(share.x, share.y));
+    }
+  };
+
+  DIFFOPS_INLINE void AddCorners(const int (&index)[3], const CornerGradients<T>& gradients) {
+    for (int i = 0; i < 3; ++i) {
+      for (int k = 0; k < 4; ++k) sums_.vertices[int64_t{4} * index[i] + k] += gradients.of[i][k];
+    }
+    sums_.Added(1, [&](int, int corner) { return index[corner]; });
+  }
+
+  DIFFOPS_INLINE void AddColors(PixelPlace place, const int (&index)[3], T area,
+                                Weights<T> shares) {
+    const T weights[3] = {shares.b0(), shares.b1, shares.b2};
+    for (int k = 0; k < 3; ++k) AddColor<0>(place, index[k], area * weights[k]);
+  }
+
   // kChannels is 0 if it is not known at compile time.
   template <int kChannels>
   DIFFOPS_INLINE void AddPlain(const PlainFaces<T>& plain) {
@@ -165,12 +225,14 @@ class Pusher {
       for (int k = 0; k < 3; ++k) {
         shades[k][i] = Shade<kChannels>(plain.places[i], plain.faces.index[k][i]);
       }
-      if (plain.clipped.any_edge) shades[3][i] = BackgroundShade<kChannels>(plain.places[i]);
+      if (plain.clipped.any_edge && !plain.places[i].closed) {
+        shades[3][i] = BackgroundShade<kChannels>(plain.places[i]);
+      }
     });
     const V shade[3] = {V::Load(shades[0]), V::Load(shades[1]), V::Load(shades[2])};
     ShareGradient<V> gradient(plain.planes, plain.square, share, shade, V::Load(shades[3]));
     gradient.PushEdges(plain.planes, plain.clipped);
-    plain.faces.AddToVertices(gradient.corners, lanes, vertex_sums_);
+    plain.faces.AddToVertices(gradient.corners, lanes, sums_);
     T weights[3][kCount];
     (share.area * gradient.weights.b0()).Store(weights[0]);
     (share.area * gradient.weights.b1).Store(weights[1]);
@@ -193,21 +255,24 @@ class Pusher {
   DIFFOPS_INLINE T BackgroundShade(PixelPlace place) const {
     const int64_t channels = kChannels ? kChannels : channels_;
     const int64_t at = (place.y * width_ + place.x) * channels;
-    return UsableBackgroundShade(DotChannels(grad_ + at, background_ + at, channels), place.closed);
+    T shade = 0;
+    for (int64_t i = at; i < at + channels; ++i)
+      shade = AddBackgroundShade(grad_[i], background_[i], shade);
+    return shade;
   }
 
   template <int kChannels>
   DIFFOPS_INLINE void AddColor(PixelPlace place, int vertex, T weight) {
     const int64_t channels = kChannels ? kChannels : channels_;
     const T* __restrict from = grad_ + (place.y * width_ + place.x) * channels;
-    T* __restrict to = color_sums_ + vertex * channels;
+    T* __restrict to = sums_.colors + vertex * channels;
     for (int c = 0; c < channels; ++c) to[c] += weight * from[c];
   }
 
   const Mesh<T> mesh_;
   const int64_t width_, channels_;
   const T *const background_, *const grad_;
-  T *const vertex_sums_, *const color_sums_;
+  TaskSums<T>& sums_;
 };
 
 template <class T>
@@ -241,8 +306,8 @@ void PushImages(const Cpu& cpu, const Scene<T>& scene, const T* grad, const Mesh
   const Extents extents(scene, arena);
   const PartialSums<T> sums(scene, io, arena);
   extents.Find(cpu, scene);
-  sums.Run(cpu, [&](int64_t image, int part, T* vertex_sums, T* color_sums) {
-    Pusher<T> pusher(scene, image, grad, vertex_sums, color_sums);
+  sums.Run(cpu, [&](int64_t image, int part, TaskSums<T>& task) {
+    Pusher<T> pusher(scene, image, grad, task);
     Band band(scene, extents, image, kBackwardShift<T>, pusher);
     sums.ForEachBand(part, scene.height, [&](int top, int end) { band.Run(top, end); });
   });

@@ -22,14 +22,13 @@ struct Pusher {
     return grad + (pixel.image * scene.pixels() + pixel.in_image) * scene.channels;
   }
 
-  __device__ __forceinline__ T BackgroundShade(const Scene<T>& scene, const Pixel<T>& pixel,
-                                               bool closed) const {
+  __device__ __forceinline__ T BackgroundShade(const Scene<T>& scene, const Pixel<T>& pixel) const {
     const T* background = scene.background[pixel.image] + int64_t{pixel.in_image} * scene.channels;
     const T* g = GradOf(scene, pixel);
     T shade = 0;
     DIFFOPS_ROLLED
-    for (int c = 0; c < scene.channels; ++c) shade = MulAdd(g[c], background[c], shade);
-    return UsableBackgroundShade(shade, closed);
+    for (int c = 0; c < scene.channels; ++c) shade = AddBackgroundShade(g[c], background[c], shade);
+    return shade;
   }
 
   __device__ __forceinline__ void Shades(const Scene<T>& scene, const Pixel<T>& pixel,
@@ -76,7 +75,7 @@ struct Pusher {
   __device__ __forceinline__ void AddPlain(const Scene<T>& scene, const Pixel<T>& pixel, bool,
                                            const Entry<T>* entries, int count, bool closed,
                                            Room& room) const {
-    const T behind = count > 1 || (count && !closed) ? BackgroundShade(scene, pixel, closed) : 0;
+    const T behind = count && !closed ? BackgroundShade(scene, pixel) : 0;
     room.shown.Deal(entries, count, [&](int size, int, bool) {
       DIFFOPS_ROLLED
       for (int first = 0; first < size; first += kWarp) {
@@ -87,21 +86,57 @@ struct Pusher {
     });
   }
 
-  // Threads add on their own. Which pixels share a warp here differs from run to run, so a sum over
-  // the warp would too.
+  // In the later kernels, threads add on their own. Which pixels share a warp there differs from
+  // run to run, so a sum over the warp would too.
+  __device__ __forceinline__ void AddCorners(const Pixel<T>& pixel, const int (&index)[3],
+                                             const CornerGradients<T>& gradients) const {
+    const Sums vertices = sums.vertices.From(pixel.image * sums.vertex_stride);
+#pragma unroll
+    for (int i = 0; i < 3; ++i) vertices.AddFour(int64_t{4} * index[i], gradients.of[i]);
+  }
+
+  // Now and then it also spills all of the face's sums.
+  __device__ __forceinline__ void AddColors(const Scene<T>& scene, const Pixel<T>& pixel,
+                                            const int (&index)[3], T area,
+                                            Weights<T> shares) const {
+    const Sums colors = sums.colors.From(pixel.image * sums.color_stride);
+    const T weights[3] = {shares.b0(), shares.b1, shares.b2};
+    DIFFOPS_ROLLED
+    for (int c = 0; c < scene.channels; ++c) {
+      const T g = area * GradOf(scene, pixel)[c];
+#pragma unroll
+      for (int k = 0; k < 3; ++k)
+        colors.Add(int64_t{index[k]} * scene.channels + c, weights[k] * g);
+    }
+    if constexpr (MeshSums<Sums>::kQuick) {
+      if (!sums.spills.on() || (RandomBits() + threadIdx.x) % kSpillPeriod) return;
+      T* vertices = sums.vertices.sums + pixel.image * sums.vertex_stride;
+      DIFFOPS_ROLLED
+      for (int n = 0; n < 3 * (4 + scene.channels); ++n) {
+        const int64_t vertex = n % 3 == 0 ? index[0] : n % 3 == 1 ? index[1] : index[2];
+        sums.spills.Take(n < 12 ? vertices + 4 * vertex + n / 3
+                                : colors.sums + vertex * scene.channels + n / 3 - 4);
+      }
+    }
+  }
+
   template <int kTier>
   __device__ __forceinline__ void AddCut(const Scene<T>& scene, const DeskFaces<T, kTier>& faces,
                                          bool, bool closed, Cutter<T>& cutter) const {
     const auto& desk = faces.desk;
     const Pixel<T>& pixel = faces.pixel;
-    const Sums vertices = sums.vertices.From(pixel.image * sums.vertex_stride);
-    const Sums colors = sums.colors.From(pixel.image * sums.color_stride);
     const auto add = [&](int slot, const CornerGradients<T>& gradients) {
       int index[3];
       pixel.mesh.Indices(faces.Id(slot), index);
-#pragma unroll
-      for (int i = 0; i < 3; ++i) vertices.AddFour(int64_t{4} * index[i], gradients.of[i]);
+      AddCorners(pixel, index, gradients);
     };
+    T behind = 0;
+    if (!closed && desk.lane() < faces.count) {
+      T area = 0;
+      DIFFOPS_ROLLED
+      for (int i = 0; i < faces.count; ++i) area += desk.shares[i].area;
+      if (UncoveredShare(area, false) > 0) behind = BackgroundShade(scene, pixel);
+    }
     DIFFOPS_ROLLED
     for (int i = desk.lane(); i < faces.count; i += desk.kLanes) {
       const Share<T> share = desk.shares[i];
@@ -111,21 +146,50 @@ struct Pusher {
       T shade[3];
       Shades(scene, pixel, index, shade);
       const Planes<T>& planes = faces.PlanesOf(i);
-      ShareGradient<T> gradient(planes, pixel.square, share, shade,
-                                BackgroundShade(scene, pixel, closed));
-      const T weights[3] = {gradient.weights.b0(), gradient.weights.b1, gradient.weights.b2};
-      DIFFOPS_ROLLED
-      for (int c = 0; c < scene.channels; ++c) {
-        const T g = share.area * GradOf(scene, pixel)[c];
-#pragma unroll
-        for (int k = 0; k < 3; ++k)
-          colors.Add(int64_t{index[k]} * scene.channels + c, weights[k] * g);
-      }
-      if (desk.outcomes[i] != cutter.kTooComplex) {
-        cutter.PushSides(faces, i, planes, pixel.square, desk.outcomes[i], gradient, add);
-      }
+      ShareGradient<T> gradient(planes, pixel.square, share, shade, behind);
+      AddColors(scene, pixel, index, share.area, gradient.weights);
+      cutter.PushSides(faces, i, planes, pixel.square, desk.outcomes[i], gradient, add);
       add(i, gradient.corners);
     }
+  }
+
+  // As PushScanLine takes them.
+  struct ScannedFaces {
+    const Pusher& pusher;
+    const Scene<T>& scene;
+    const Pixel<T>& pixel;
+
+    __device__ __forceinline__ ScannedFace<T> Load(int id) const {
+      ScannedFace<T> face = {};
+      face.exists = id != kNoFace;
+      if (face.exists) {
+        pixel.mesh.Indices(id, face.index);
+        face.planes = FaceOnSquare<T, T>(CornersOf(face), pixel.square).planes;
+        pusher.Shades(scene, pixel, face.index, face.shade);
+      } else {
+        face.shade[0] = pusher.BackgroundShade(scene, pixel);
+      }
+      return face;
+    }
+
+    __device__ __forceinline__ Corners<T> CornersOf(const ScannedFace<T>& face) const {
+      return LoadCorners(pixel.mesh, face.index);
+    }
+
+    __device__ __forceinline__ void Add(const ScannedFace<T>& face, const Share<T>& share,
+                                        const CornerGradients<T>& gradients) const {
+      pusher.AddCorners(pixel, face.index, gradients);
+      pusher.AddColors(scene, pixel, face.index, share.area,
+                       face.planes.WeightsAt(share.x, share.y));
+    }
+  };
+
+  __device__ __forceinline__ void AddScanned(const Scene<T>& scene, const Pixel<T>& pixel,
+                                             const Stretch<T>& stretch, bool) const {
+    const ScannedFaces faces = {*this, scene, pixel};
+    PushScanLine(stretch.lines, stretch.line, stretch.shown, stretch.begin, stretch.end,
+                 pixel.square, faces,
+                 BaseShade(stretch.lines, stretch.all, stretch.farthest, faces));
   }
 };
 
@@ -136,7 +200,7 @@ template <class T>
 int64_t AntialiasScratch(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>* io) {
   Arena arena(nullptr);
   cuda::Work<T>(scene, arena);
-  if (io) cuda::Totals(gpu, *io, arena);
+  if (io) cuda::Totals(gpu, scene, *io, arena);
   return arena.bytes();
 }
 
@@ -145,9 +209,10 @@ void AntialiasGrad(const Gpu& gpu, const Scene<T>& scene, const T* grad, const M
   using namespace cuda;
   Arena arena(gpu.scratch);
   const Work<T> work(scene, arena);
-  // Most pixels add to a vertex a few times, and the few that surround it thousands of times.
-  const int64_t max_terms = 64 * scene.pixels() + (1 << 22);
-  SumToMesh(gpu, scene, io, Totals(gpu, io, arena), max_terms, [&](auto sums) {
+  // Most pixels add to a vertex a few times. Scanned ones, and the few that surround it, may do so
+  // thousands of times.
+  const int64_t max_terms = 1024 * scene.pixels() + (1 << 22);
+  SumToMesh(gpu, scene, io, Totals(gpu, scene, io, arena), max_terms, [&](auto sums) {
     RunPasses(gpu, scene, work, Pusher<T, decltype(sums.colors)>{grad, sums});
   });
 }

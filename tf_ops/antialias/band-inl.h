@@ -6,88 +6,10 @@
 #define DIFFOPS_ANTIALIAS_BAND_INL_H_
 #endif
 
-#include "tf_ops/antialias/antialias.h"
-#include "tf_ops/core/buffer.h"
-#include "tf_ops/rasterise/face_lanes-inl.h"
-#include "tf_ops/rasterise/partial_sums.h"
+#include "tf_ops/antialias/scanner-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
-
-// clang-format off: each needs those before it.
-#include "tf_ops/antialias/plane_formulas.h"
-#include "tf_ops/antialias/share_formulas.h"
-#include "tf_ops/antialias/list.h"
-#include "tf_ops/antialias/cutting.h"
-// clang-format on
-
-// The extents of a call's faces, and the rows that each group of them spans.
-class Extents {
-  static constexpr int kGroup = 64;
-  struct Rows {
-    int16_t top, bottom;
-  };
-
- public:
-  template <class T>
-  Extents(const Scene<T>& scene, Arena& arena)
-      : faces_(scene.vertex_count ? scene.face_count : 0),
-        groups_(CeilDiv(faces_, kGroup)),
-        extents_(arena.Take<Extent>(scene.batch * faces_)),
-        rows_(arena.Take<Rows>(scene.batch * groups_)) {}
-
-  template <class T>
-  void Find(const Cpu& cpu, const Scene<T>& scene) const {
-    cpu.ParallelRanges(scene.batch * groups_, 64, [&](int64_t group, int64_t end) {
-      for (; group < end; ++group) FindGroup(scene, group / groups_, group % groups_);
-    });
-  }
-
-  // Replaces `found` with the extents that meet rows [top, bottom].
-  void InRows(int64_t image, int top, int bottom, PrivateVector<Extent>& found) const {
-    found.clear();
-    for (int group = 0; group < groups_; ++group) {
-      const Rows rows = rows_[image * groups_ + group];
-      if (rows.top > bottom || rows.bottom < top) continue;
-      for (int face = group * kGroup; face < std::min((group + 1) * kGroup, faces_); ++face) {
-        const Extent& extent = extents_[image * faces_ + face];
-        if (extent.box.top <= bottom && extent.box.bottom >= top) found.push_back(extent);
-      }
-    }
-  }
-
- private:
-  template <class T>
-  void FindGroup(const Scene<T>& scene, int64_t image, int group) const {
-    constexpr int kCount = Lanes<T>::kCount;
-    const int end = std::min((group + 1) * kGroup, faces_);
-    Rows rows = {INT16_MAX, -1};
-    for (int first = group * kGroup; first < end; first += kCount) {
-      int faces[kCount];
-      for (int i = 0; i < kCount; ++i) faces[i] = first + i < end ? first + i : kNoFace;
-      const FaceLanes<T> lanes(scene.MeshOf(image), faces);
-      const auto bounds = BoundsOf<T>(lanes.corners, scene.height, scene.width, T(0.5));
-      T left[kCount], top[kCount], right[kCount], bottom[kCount], near[kCount];
-      bounds.left.Store(left), bounds.top.Store(top);
-      bounds.right.Store(right), bounds.bottom.Store(bottom);
-      DepthRange(lanes.corners).SafeNear().Store(near);
-      const uint32_t seen = bounds.Filled().Bits() & lanes.valid;
-      for (int i = 0; i < std::min(kCount, end - first); ++i) {
-        Extent& extent = extents_[image * faces_ + first + i];
-        extent = {{INT16_MAX, INT16_MAX, -1, -1}, 0, first + i};
-        if (!(seen >> i & 1)) continue;
-        extent.box = {int16_t(left[i]), int16_t(top[i]), int16_t(right[i]), int16_t(bottom[i])};
-        extent.near = near[i];
-        rows = {std::min(rows.top, extent.box.top), std::max(rows.bottom, extent.box.bottom)};
-      }
-    }
-    rows_[image * groups_ + group] = rows;
-  }
-
-  int faces_, groups_;
-  Extent* extents_;
-  Rows* rows_;
-};
 
 // A band is worked through in square patches.
 constexpr int kPatch = kBandHeight;
@@ -119,7 +41,7 @@ struct PixelFaces {
     Planes<T> planes;
     Share<T> share;
     int face;
-    typename Cutter<T>::Outcome outcome;  // kTooComplex for a share of point samples.
+    typename Cutter<T>::Outcome outcome;
   };
   int count;
   const Slot* slots;
@@ -131,7 +53,8 @@ struct PixelFaces {
 };
 
 // For each patch, calls sink.Skip(patch) if no face comes near. Otherwise calls sink.Begin(patch),
-// then sink.Add(PlainFaces) and sink.Add(place, square, PixelFaces), and then sink.End(patch).
+// then sink.Add(PlainFaces) and sink.Add(place, square, PixelFaces or Scanner), and then
+// sink.End(patch).
 template <class T, class Sink>
 class Band {
   using V = Lanes<T>;
@@ -174,9 +97,9 @@ class Band {
   DIFFOPS_INLINE Square<V> SquareAt(V x, V y) const { return Square<V>::At(x, y, scene_, shift_); }
 
   // Calls offer(lane, entry) for each of `lanes` in which the face touches the square.
-  template <class FaceOf, class HashesOf, class Offer>
+  template <class FaceOf, class Hashes, class Offer>
   DIFFOPS_INLINE static void ForEachEntry(const Contact<T, V>& contact, uint32_t lanes,
-                                          FaceOf face_of, HashesOf hashes_of, Offer offer) {
+                                          FaceOf face_of, Hashes hashes_of, Offer offer) {
     T near[kCount], far[kCount];
     contact.near.Store(near), contact.far.Store(far);
     const uint32_t bits[6] = {contact.crosses[0].Bits(),  contact.crosses[1].Bits(),
@@ -233,6 +156,7 @@ class Band {
     for (const Extent& extent : in_patch_) List(patch, extent);
     sink_.Begin(patch);
     for (int y = 0; y < patch.height; ++y) {
+      in_row_.clear();
       for (int x = 0; x < patch.width; ++x) {
         const int at = Place(x, y);
         if (sizes_[at]) RunPixel(patch.left + x, patch.top + y, entries_.data()[at], sizes_[at]);
@@ -246,12 +170,15 @@ class Band {
     const auto entry_at = [&](int i) -> const Entry<T>& { return entries[i]; };
     Verdict<T> verdict = Judge<T>(size, entry_at);
     if (verdict.count == kListed) {
-      if (!ListAgain(x, y, verdict.bound)) return Sample(x, y);
+      if (!ListAgain(x, y, verdict.bound)) return ScanUnlisted(x, y);
       entries = all_.data();
       verdict = Judge<T>(all_.size(), entry_at);
     }
     const PixelPlace place = {x, y, verdict.closed()};
-    if (!verdict.plain) return Cut(place, entries, verdict.count);
+    if (!verdict.plain) {
+      const bool scans = verdict.count > kFewFaces && HasManyOutlines(x, y, entries, verdict.count);
+      return scans ? Scan(x, y, entries, verdict.count) : Cut(place, entries, verdict.count);
+    }
     for (int i = 0; i < verdict.count; ++i) {
       places_[queued_] = place, faces_[queued_] = entries[i].face;
       columns_[queued_] = x, rows_[queued_] = y;
@@ -273,19 +200,27 @@ class Band {
   // Calls body(ids, faces) with vectors of the faces that may be at a pixel, nearer than `bound`,
   // for as long as it returns true.
   template <class Body>
-  DIFFOPS_INLINE bool ForEachAtPixel(int x, int y, T bound, Body body) const {
+  DIFFOPS_INLINE bool ForEachAtPixel(int x, int y, T bound, Body body) {
+    if (in_row_.empty()) {
+      std::copy_if(
+          in_patch_.begin(), in_patch_.end(), std::back_inserter(in_row_),
+          [&](const Extent& extent) { return extent.box.top <= y && extent.box.bottom >= y; });
+    }
     int ids[kCount], count = 0;
-    for (const Extent& extent : in_patch_) {
-      const PixelBox box = extent.box;
+    for (const Extent& extent : in_row_) {
       ids[count] = extent.face;
-      count += (box.left <= x) & (box.right >= x) & (box.top <= y) & (box.bottom >= y) &
-               (extent.near <= bound);
+      count += (extent.box.left <= x) & (extent.box.right >= x) & (extent.near <= bound);
       if (count < kCount) continue;
       if (!body(ids, FaceLanes<T>(mesh_, ids))) return false;
       count = 0;
     }
     std::fill(ids + count, ids + kCount, kNoFace);
     return !count || body(ids, FaceLanes<T>(mesh_, ids));
+  }
+
+  DIFFOPS_INLINE EdgeHashes HashesOf(const FaceLanes<T>& faces, int i) const {
+    return EdgeHashes(
+        BroadcastCorners<T>(mesh_, {faces.index[0][i], faces.index[1][i], faces.index[2][i]}));
   }
 
   // Puts a crowded pixel's whole list in `all_`, unless it is too long.
@@ -295,10 +230,7 @@ class Band {
       const Contact<T, V> contact(faces.corners, SquareAt(V(x), V(y)));
       ForEachEntry(
           contact, faces.valid & (contact.near <= V(bound)).Bits(), [&](int i) { return ids[i]; },
-          [&](int i) HWY_ATTR {
-            const int index[3] = {faces.index[0][i], faces.index[1][i], faces.index[2][i]};
-            return EdgeHashes(BroadcastCorners<T>(mesh_, index));
-          },
+          [&](int i) HWY_ATTR { return HashesOf(faces, i); },
           [&](int, const Entry<T>& entry) { all_.push_back(entry); });
       return all_.size() <= kMaxPixelFaces;
     };
@@ -308,39 +240,41 @@ class Band {
     return true;
   }
 
-  // Calls store(lane, planes) for each valid lane.
-  template <class Store>
-  DIFFOPS_INLINE void ForEachPlanes(int x, int y, const FaceLanes<T>& faces, Store store) const {
-    const Planes<V> planes = FaceOnSquare<T, V>(faces.corners, SquareAt(V(x), V(y))).planes;
-    T staged[4][3][kCount];
-    for (int k = 0; k < 4; ++k) {
-      planes.line[k].x.Store(staged[k][0]), planes.line[k].y.Store(staged[k][1]);
-      planes.line[k].c.Store(staged[k][2]);
-    }
-    ForEachBit(faces.valid, [&](int i) HWY_ATTR {
-      Planes<T> one;
-      for (int k = 0; k < 4; ++k) one.line[k] = {staged[k][0][i], staged[k][1][i], staged[k][2][i]};
-      store(i, one);
-    });
-  }
-
-  // Fills the slots with face_at(0) to face_at(count - 1) and their planes.
-  template <class FaceAt>
-  DIFFOPS_INLINE PixelFaces<T> FillSlots(int x, int y, int count, FaceAt face_at) {
-    if (slots_.size() < size_t(count)) slots_.resize(count), boxes_.resize(count);
+  // Calls body(first, faces) with vectors of the entries' faces.
+  template <class Body>
+  DIFFOPS_INLINE void ForEachListed(const Entry<T>* entries, int count, Body body) const {
     for (int first = 0; first < count; first += kCount) {
       int ids[kCount];
-      for (int i = 0; i < kCount; ++i) ids[i] = first + i < count ? face_at(first + i) : kNoFace;
-      ForEachPlanes(x, y, FaceLanes<T>(mesh_, ids), [&](int i, const Planes<T>& planes) {
-        slots_[first + i].planes = planes, slots_[first + i].face = ids[i];
-      });
+      for (int i = 0; i < kCount; ++i)
+        ids[i] = first + i < count ? entries[first + i].face : kNoFace;
+      body(first, FaceLanes<T>(mesh_, ids));
     }
-    return {count, slots_.data(), boxes_.data()};
+  }
+
+  HWY_NOINLINE bool HasManyOutlines(int x, int y, const Entry<T>* entries, int count) const {
+    OutlineCounts outlines = {};
+    ForEachListed(entries, count, [&](int, const FaceLanes<T>& faces) HWY_ATTR {
+      const Contact<T, V> contact(faces.corners, SquareAt(V(x), V(y)));
+      ForEachBit(faces.valid, [&](int i) HWY_ATTR {
+        outlines.AddFace(
+            HashesOf(faces, i), contact,
+            [&](Mask<T> mask) HWY_ATTR { return bool(mask.Bits() >> i & 1); },
+            [](int& bucket, int sign) { bucket += sign; });
+      });
+    });
+    return outlines.TooMany();
   }
 
   HWY_NOINLINE void Cut(PixelPlace place, const Entry<T>* entries, int count) {
-    const PixelFaces<T> faces =
-        FillSlots(place.x, place.y, count, [&](int i) { return entries[i].face; });
+    if (slots_.size() < size_t(count)) slots_.resize(count), boxes_.resize(count);
+    ForEachListed(entries, count, [&](int first, const FaceLanes<T>& lanes) HWY_ATTR {
+      const PlanesByLane<T> planes(
+          PlanesToCompare<T>(lanes.corners, SquareAt(V(place.x), V(place.y))));
+      ForEachBit(lanes.valid, [&](int i) HWY_ATTR {
+        slots_[first + i].planes = planes[i], slots_[first + i].face = entries[first + i].face;
+      });
+    });
+    const PixelFaces<T> faces = {count, slots_.data(), boxes_.data()};
     CuttingRoom<T> room;
     Cutter<T> cutter(room);
     if (starts_.size() < size_t(count)) starts_.resize(count);
@@ -349,47 +283,44 @@ class Band {
       starts_[i] = cutter.piece();
       boxes_[i] = starts_[i].BoxAround(slots_[i].planes.depth());
     }
+    T area = 0;
+    int steps_left = MaxSteps(count);
     for (int i = 0; i < count; ++i) {
+      Slot& slot = slots_[i];
       cutter.Resume(starts_[i]);
-      slots_[i].outcome = cutter.Measure(faces, i, slots_[i].planes.depth(), slots_[i].share);
-      if (slots_[i].outcome == cutter.kTooComplex) return Sample(place.x, place.y);
+      slot.outcome = cutter.Measure(faces, i, slot.planes.depth(), steps_left, slot.share);
+      area += slot.share.area, steps_left -= cutter.steps();
+      if (slot.outcome == cutter.kTooComplex || steps_left < 0)
+        return Scan(place.x, place.y, entries, count);
     }
+    place.closed = UncoveredShare(area, place.closed) == 0;
     sink_.Add(place, Square<T>::At(place.x, place.y, scene_, shift_), faces);
   }
 
-  HWY_NOINLINE void Sample(int x, int y) {
-    T across[kSamples], down[kSamples], depths[kSamples];
-    int shown[kSamples];
-    for (int i = 0; i < kSamples; ++i) {
-      across[i] = SampleOffset<T>(i % kSampleSide), down[i] = SampleOffset<T>(i / kSampleSide);
-      depths[i] = 1, shown[i] = kNoFace;
-    }
-    // The faces come in order, so the earlier keeps a tie.
-    ForEachAtPixel(x, y, 1, [&](const int* ids, FaceLanes<T> faces) HWY_ATTR {
-      faces.valid &= Contact<T, V>(faces.corners, SquareAt(V(x), V(y))).touches.Bits();
-      ForEachPlanes(x, y, faces, [&](int i, const Planes<T>& one) HWY_ATTR {
-        Planes<V> planes;
-        for (int k = 0; k < 4; ++k) {
-          planes.line[k] = {V(one.line[k].x), V(one.line[k].y), V(one.line[k].c)};
-        }
-        for (int first = 0; first < kSamples; first += kCount) {
-          V depth;
-          const V old_depth = V::Load(depths + first);
-          Mask<T> wins =
-              planes.template Shows<T>(V::Load(across + first), V::Load(down + first), depth);
-          wins = wins & (depth < old_depth);
-          Select(wins, depth, old_depth).Store(depths + first);
-          ForEachBit(wins.Bits(), [&](int lane) { shown[first + lane] = ids[i]; });
-        }
-      });
+  HWY_NOINLINE void Scan(int x, int y, const Entry<T>* entries, int count) {
+    in_order_.assign(entries, entries + count);
+    std::sort(in_order_.begin(), in_order_.end(),
+              [](const Entry<T>& a, const Entry<T>& b) { return a.face < b.face; });
+    scanner_.Begin(x, y, Sink::kIsBackward);
+    ForEachListed(in_order_.data(), count, [&](int, const FaceLanes<T>& faces) HWY_ATTR {
+      scanner_.Draw(faces, faces.valid, SquareAt(V(x), V(y)));
+    });
+    AddScanned(x, y);
+  }
+
+  HWY_NOINLINE void ScanUnlisted(int x, int y) {
+    scanner_.Begin(x, y, Sink::kIsBackward);
+    const Square<V> square = SquareAt(V(x), V(y));
+    ForEachAtPixel(x, y, 1, [&](const int*, const FaceLanes<T>& faces) HWY_ATTR {
+      const uint32_t lanes = faces.valid & Contact<T, V>(faces.corners, square).touches.Bits();
+      if (lanes) scanner_.Draw(faces, lanes, square);
       return true;
     });
-    const PixelFaces<T> faces = FillSlots(x, y, kSamples, [&](int i) { return shown[i]; });
-    for (int i = 0; i < kSamples; ++i) {
-      slots_[i].share = ShareOfSamples<T>(shown, i), slots_[i].outcome = Cutter<T>::kTooComplex;
-    }
-    const bool closed = std::find(shown, shown + kSamples, kNoFace) == shown + kSamples;
-    sink_.Add({x, y, closed}, Square<T>::At(x, y, scene_, shift_), faces);
+    AddScanned(x, y);
+  }
+
+  HWY_NOINLINE void AddScanned(int x, int y) {
+    sink_.Add({x, y, scanner_.Closed()}, Square<T>::At(x, y, scene_, shift_), scanner_);
   }
 
   const Scene<T>& scene_;
@@ -399,6 +330,7 @@ class Band {
   const T shift_;
   Sink& sink_;
   PrivateVector<Extent> in_band_, in_stretch_, in_patch_;
+  PrivateVector<Extent> in_row_;  // Filled when a pixel first needs it.
 
   // The lists of the patch's pixels.
   const Buffer<Entry<T>[kListed]> entries_;
@@ -411,10 +343,11 @@ class Band {
   T columns_[kCount], rows_[kCount];
 
   // The pixel being cut.
-  PrivateVector<Entry<T>> all_;
+  PrivateVector<Entry<T>> all_, in_order_;
   PrivateVector<Slot> slots_;
   PrivateVector<Box> boxes_;
   PrivateVector<Polygon<T>> starts_;
+  Scanner<T> scanner_;
 };
 
 }  // namespace diffops::HWY_NAMESPACE

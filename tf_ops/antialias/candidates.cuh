@@ -114,8 +114,9 @@ class Candidates {
       least = Min(least, __shfl_xor_sync(kAllLanes, least, step));
       greatest = Max(greatest, __shfl_xor_sync(kAllLanes, greatest, step));
     }
-    const float depth = (greatest - least) / (kWarp - 0.5f) + 1e-9f, scale = Reciprocal(depth);
-    bucket_depth_ = 1.01f * depth + 3e-7f;  // With room for rounding.
+    const float depth = (greatest - least) / (kWarp - 0.5f) + 1e-30f, scale = Reciprocal(depth);
+    // With room for rounding.
+    bucket_depth_ = 1.01f * depth + 3e-7f * Max(Abs(least), Abs(greatest));
     const auto bucket = [&](int i) {
       return table_.bucket_ends + int((table_.near[i] - least) * scale);
     };

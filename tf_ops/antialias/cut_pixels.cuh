@@ -25,12 +25,13 @@ struct Desk {
     struct {
       Box boxes[kCapacity];
       Share<T> shares[kCapacity];
-      typename Cutter<T>::Outcome outcomes[kCapacity];  // kTooComplex for point samples.
+      typename Cutter<T>::Outcome outcomes[kCapacity];
     };
   };
   int faces[kCapacity];
-  int count, too_complex;
+  int count, steps_left;
   Verdict<T> verdict;
+  std::conditional_t<(kCapacity > kFewFaces), OutlineCounts, char> outlines;
 
   __device__ __forceinline__ static int lane() { return threadIdx.x % kLanes; }
   // All the groups of a warp keep in step.
@@ -52,33 +53,10 @@ struct DeskFaces {
     if constexpr (Desk<T, kTier>::kKeepsPlanes) {
       return (desk.planes[i]);
     } else {
-      return pixel.PlanesOf(desk.faces[i]);
+      return pixel.PlanesToCompareOf(desk.faces[i]);
     }
   }
 };
-
-// Shares out the faces that may be at a pixel, nearer than `bound`. A thread stops once body(face)
-// returns false.
-template <int kLanes, class T, class Body>
-__device__ __forceinline__ void ForEachAtPixel(const Scene<T>& scene, const Work<T>& work,
-                                               const Pixel<T>& pixel, T bound, Body body) {
-  const Extent* extents = work.extents + int64_t{pixel.slot} * scene.face_count;
-  DIFFOPS_ROLLED
-  for (int level = 0; level < work.levels; ++level) {
-    const auto cell =
-        *work.CellAt(pixel.slot, level, pixel.x / kPatchWidth, pixel.y / kPatchHeight);
-    const int* listed = work.listed + (cell.end - cell.count);
-    DIFFOPS_ROLLED
-    for (int i = threadIdx.x % kLanes; i < cell.count; i += kLanes) {
-      const Extent extent = extents[listed[i]];
-      const PixelBox box = extent.box;
-      if (box.left <= pixel.x && box.right >= pixel.x && box.top <= pixel.y &&
-          box.bottom >= pixel.y && extent.near <= bound && !body(extent.face)) {
-        return;
-      }
-    }
-  }
-}
 
 // Returns how many faces touch the pixel, or some number over kMaxPixelFaces. If they fit, leaves
 // their verdict on the desk, and in order those that it counts.
@@ -116,42 +94,22 @@ __device__ __forceinline__ int ListAgain(const Scene<T>& scene, const Work<T>& w
   return count;
 }
 
-// Leaves on the desk the face at each point sample and its share. Returns whether all have one.
-template <class T>
-__device__ __forceinline__ bool Sample(const Scene<T>& scene, const Work<T>& work,
-                                       const Pixel<T>& pixel, Desk<T, kCrowd>& desk) {
-  __shared__ unsigned long long nearest[kSamples];
-  const int lane = desk.lane();
-  __syncthreads();
-  if (lane < kSamples) nearest[lane] = ~0ull, desk.faces[lane] = kNoFace;
-  __syncthreads();
-  // The first round finds the depths, and the second the earliest faces that have them.
-#pragma unroll 1
-  for (int round = 0; round < 2; ++round) {
-    ForEachAtPixel<Desk<T, kCrowd>::kLanes>(scene, work, pixel, T(1), [&](int face) {
-      if (!Contact<T, T>(LoadFace(pixel.mesh, face), pixel.square).touches) return true;
-      const Planes<T> planes = pixel.PlanesOf(face);
-#pragma unroll 1
-      for (int i = 0; i < kSamples; ++i) {
-        T depth;
-        const T x = SampleOffset<T>(i % kSampleSide), y = SampleOffset<T>(i / kSampleSide);
-        if (!planes.template Shows<T>(x, y, depth)) continue;
-        const unsigned long long key = __double_as_longlong(2.0 + depth);  // Orders as depths do.
-        if (round == 0) {
-          atomicMin(nearest + i, key);
-        } else if (key == nearest[i]) {
-          atomicMin(reinterpret_cast<unsigned*>(desk.faces + i), face);
-        }
-      }
-      return true;
-    });
-    __syncthreads();
+// Of the first `count` faces on the desk.
+template <class T, int kTier>
+__device__ __forceinline__ bool HasManyOutlines(const Pixel<T>& pixel, int count,
+                                                Desk<T, kTier>& desk) {
+  for (int i = desk.lane(); i < OutlineCounts::kBuckets; i += desk.kLanes)
+    desk.outlines.buckets[i] = 0;
+  desk.Sync();
+  DIFFOPS_ROLLED
+  for (int i = desk.lane(); i < count; i += desk.kLanes) {
+    const Corners<T> corners = LoadFace(pixel.mesh, desk.faces[i]);
+    desk.outlines.AddFace(
+        EdgeHashes(corners), Contact<T, T>(corners, pixel.square), [](bool set) { return set; },
+        [](int& bucket, int sign) { atomicAdd(&bucket, sign); });
   }
-  if (lane < kSamples) {
-    desk.shares[lane] = ShareOfSamples<T>(desk.faces, lane);
-    desk.outcomes[lane] = Cutter<T>::kTooComplex;
-  }
-  return !__syncthreads_or(lane < kSamples && desk.faces[lane] == kNoFace);
+  desk.Sync();
+  return desk.outlines.TooMany();
 }
 
 // Every thread calls sink.AddCut(scene, faces, finishes, closed, cutter), with the shares on the
@@ -160,26 +118,24 @@ template <class T, int kTier, class Sink>
 __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
                                   sizeof(T) == 4 ? Sink::kCutThreads / Desk<T, kTier>::kThreads : 1)
     CutPixelsKernel(const __grid_constant__ Scene<T> scene, const __grid_constant__ Work<T> work,
-                    const __grid_constant__ Sink sink, int any_queue) {
+                    const __grid_constant__ Sink sink) {
   using Group = Desk<T, kTier>;
   constexpr int kLanes = Group::kLanes, kInStep = kLanes < kWarp ? kWarp / kLanes : 1;
   const int group = threadIdx.x / kLanes, lane = Group::lane();
   Group& desk = SharedArena().Take<Group>(Group::kGroups)[group];
-  const int queue = kTier == kCrowd ? any_queue : kTier, waiting = work.counters->waiting[queue];
+  const int waiting = work.counters->waiting[kTier];
   CuttingRoom<T> room;
   Cutter<T> cutter(room);
   LetNextKernelStart();
   for (int turn = blockIdx.x * Group::kGroups + group; turn - group % kInStep < waiting;
        turn += gridDim.x * Group::kGroups) {
-    const unsigned item = work.Queued(queue, min(turn, waiting - 1));
+    const unsigned item = work.Queued(kTier, min(turn, waiting - 1));
     const int number = item & ~work.kClosed;
-    int slot = number, y = work.by_pixels.Split(slot);
-    const int x = work.by_width.Split(y);
-    const Pixel<T> pixel(scene, work, slot, x, y, Sink::kIsBackward ? kBackwardShift<T> : 0);
+    const auto pixel =
+        Pixel<T>::Queued(scene, work, item, Sink::kIsBackward ? kBackwardShift<T> : 0);
     DeskFaces<T, kTier> faces = {0, desk, pixel};
-    bool finishes = turn < waiting, closed = item & work.kClosed, crowded = false, plain = false;
+    bool finishes = turn < waiting, closed = item & work.kClosed, plain = false;
 
-    if (lane == 0) desk.too_complex = false;
     if constexpr (kTier <= kEight) {
       const int face = desk.faces[lane] = finishes ? work.notes[number].faces[lane] : kNoFace;
       const unsigned listed = __ballot_sync(kAllLanes, face != kNoFace);
@@ -189,17 +145,25 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
       if (count <= Group::kCapacity) {
         faces.count = finishes ? desk.verdict.count : 0, closed = desk.verdict.closed();
         plain = desk.verdict.plain;
-      } else if (kTier == kCrowd) {
-        crowded = true;
+        if constexpr (Group::kCapacity > kFewFaces) {
+          if (!plain && faces.count > kFewFaces && HasManyOutlines(pixel, faces.count, desk)) {
+            finishes = false, faces.count = 0;
+            if (lane == 0) work.Enqueue(kScanQueue, item);
+          }
+        }
       } else {
         finishes = false;
-        if (lane == 0) work.Enqueue(count > CapacityOf(kHundreds) ? kCrowd : kHundreds, item);
+        const int queue = count > kMaxPixelFaces          ? kScanQueue
+                          : count > CapacityOf(kHundreds) ? kCrowd
+                                                          : kHundreds;
+        if (lane == 0) work.Enqueue(queue, item);
       }
     }
+    if (lane == 0) desk.steps_left = MaxSteps(faces.count);
 
     DIFFOPS_ROLLED
     for (int i = lane; i < faces.count; i += kLanes) {
-      if (Group::kKeepsPlanes) desk.planes[i] = pixel.PlanesOf(desk.faces[i]);
+      if (Group::kKeepsPlanes) desk.planes[i] = pixel.PlanesToCompareOf(desk.faces[i]);
       const Planes<T>& planes = faces.PlanesOf(i);
       cutter.Start(planes, i);
       desk.boxes[i] = cutter.piece().BoxAround(planes.depth());
@@ -209,22 +173,21 @@ __global__ void __launch_bounds__(Desk<T, kTier>::kThreads,
     if (plain) others.count = 0;
     DIFFOPS_ROLLED
     for (int i = lane; i < faces.count; i += kLanes) {
+      // Whether the steps run out does not depend on the order in which the faces take them.
+      const int steps_left =
+          kTier <= kSixteen ? MaxSteps(faces.count) : atomicAdd(&desk.steps_left, 0);
+      if (steps_left < 0) break;
       const Planes<T>& planes = faces.PlanesOf(i);
       if (kLanes < Group::kCapacity && faces.count > kLanes) cutter.Start(planes, i);
-      desk.outcomes[i] = cutter.Measure(others, i, planes.depth(), desk.shares[i]);
-      if (desk.outcomes[i] == cutter.kTooComplex) atomicOr(&desk.too_complex, true);
+      desk.outcomes[i] = cutter.Measure(others, i, planes.depth(), steps_left, desk.shares[i]);
+      const int steps = desk.outcomes[i] == cutter.kTooComplex ? steps_left + 1 : cutter.steps();
+      if (steps) atomicSub(&desk.steps_left, steps);
     }
     desk.Sync();
 
-    if (crowded || desk.too_complex) {
-      if constexpr (kTier == kCrowd) {
-        closed = Sample(scene, work, pixel, desk);
-        faces.count = kSamples;
-      } else {
-        finishes = false, faces.count = 0;
-        if (lane == 0)
-          work.notes[number].bound = Verdict<T>::kOpen, work.Enqueue(kTooComplexQueue, item);
-      }
+    if (desk.steps_left < 0) {
+      finishes = false, faces.count = 0;
+      if (lane == 0) work.Enqueue(kScanQueue, item);
     }
     sink.AddCut(scene, faces, finishes, closed, cutter);
     desk.Sync();

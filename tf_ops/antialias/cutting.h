@@ -14,6 +14,23 @@ using Label = int16_t;
 
 DIFFOPS_INLINE Label LabelOf(int slot, int kind) { return 8 * slot + kind + 1; }
 
+// Positive where a face of this depth is nearer than another. If the two are parallel but for
+// rounding, it has no slope: the pixel's centre then decides, as in the default mode.
+template <class T>
+DIFFOPS_INLINE Line<T> MeetingLine(const Line<T>& depth, const Line<T>& other) {
+  const Line<T> gap = {other.x - depth.x, other.y - depth.y, other.c - depth.c};
+  const Line<T> sum = {other.x + depth.x, other.y + depth.y, other.c + depth.c};
+  const bool meets =
+      gap.Steepness() > MulAdd(5 * kOnLine<T>, sum.Steepness(), kDepthRounding<T> / 4 * Abs(sum.c));
+  return {meets ? gap.x : 0, meets ? gap.y : 0, gap.c};
+}
+
+// How far a meeting line may be from zero by rounding alone, up to a thousandth of a pixel.
+template <class T>
+DIFFOPS_INLINE T SlackOf(const Line<T>& meeting, const Line<T>& depth) {
+  return Min(kDepthRounding<T> * Abs(depth.c), T(1e-3) * meeting.Steepness());
+}
+
 // Positive where the face is, or for kMeetingLine where it is nearer than `other_depth`.
 template <class T>
 DIFFOPS_INLINE Line<T> LineOf(const Planes<T>& planes, int kind, const Line<T>& other_depth) {
@@ -21,7 +38,7 @@ DIFFOPS_INLINE Line<T> LineOf(const Planes<T>& planes, int kind, const Line<T>& 
   const Line<T> depth = planes.depth();
   if (kind == kNearLine) return {depth.x, depth.y, 1 + depth.c};
   if (kind == kFarLine) return {-depth.x, -depth.y, 1 - depth.c};
-  return {other_depth.x - depth.x, other_depth.y - depth.y, other_depth.c - depth.c};
+  return MeetingLine(depth, other_depth);
 }
 
 // One bit for each of the near and far planes, if it may cut the face on the square.
@@ -78,8 +95,8 @@ struct Polygon {
         box.low[k] = Min(box.low[k], point[k]), box.high[k] = Max(box.high[k], point[k]);
       }
     }
-    DIFFOPS_UNROLL
-    for (int k = sizeof(T) == 4 ? 2 : 0; k < 3; ++k) box.high[k] += kSlack;
+    if (sizeof(T) > 4) box.high[0] += kSlack, box.high[1] += kSlack;
+    box.high[2] += MulAdd(kSlack, Abs(box.high[2]), 1e-37f);
     return box;
   }
 
@@ -170,12 +187,15 @@ class Cutter {
 
   enum Outcome : uint8_t { kWhole, kCut, kTooComplex };
 
+  // That the last face took.
+  DIFFOPS_INLINE int steps() const { return steps_; }
+
   // Follows Start.
   template <class Faces>
-  DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth,
+  DIFFOPS_INLINE Outcome Measure(const Faces& faces, int slot, const Line<T> depth, int max_steps,
                                  Share<T>& share) {
     Fan<T> fan = {0, 0};
-    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<false>(faces, slot, depth);) {
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<false>(faces, slot, depth, max_steps);) {
       if (fan.twice_area == 0) fan = {piece().x[0], piece().y[0]};
       piece().ForEachSide([&](const Segment<T>& side, int) { fan.Add(side); });
     }
@@ -214,7 +234,7 @@ class Cutter {
     Start<true>(planes, slot);
     Faces others = faces;
     if (outcome == kWhole) others.count = 0;
-    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<true>(others, slot, depth);)
+    for (BeginFace(faces.BoxOf(slot)); NextSeenPart<true>(others, slot, depth, INT32_MAX);)
       piece().ForEachSide(push_side);
   }
 
@@ -242,7 +262,8 @@ class Cutter {
 
   // Makes the piece the next part of the face that is seen, if there is one.
   template <bool kLabels, class Faces>
-  DIFFOPS_INLINE bool NextSeenPart(const Faces& faces, int slot, const Line<T>& depth) {
+  DIFFOPS_INLINE bool NextSeenPart(const Faces& faces, int slot, const Line<T>& depth,
+                                   int max_steps) {
     constexpr int kStepsOfAPiece = 16;
     int first = -32;  // Of the 32 faces that `waiting` has bits for.
     uint32_t waiting = 0;
@@ -274,7 +295,7 @@ class Cutter {
                             CutAway<kLabels>(planes, other, depth, wins_ties, kinds)) {
           has_piece_ = false, outcome_ = kCut;
         }
-        fits_ &= ++steps_ <= kMaxSteps;
+        fits_ &= ++steps_ <= max_steps;
       }
     }
     if (!fits_) outcome_ = kTooComplex;
@@ -296,7 +317,7 @@ class Cutter {
     const Line<T> lines[4] = {other.line[0], other.line[1], other.line[2],
                               LineOf(other, kMeetingLine, depth)};
     Span<T> spans[4] = {Span<T>(lines[0]), Span<T>(lines[1]), Span<T>(lines[2]),
-                        Span<T>(lines[3], kSameDepth<T>)};
+                        Span<T>(lines[3], SlackOf(lines[3], depth))};
     DIFFOPS_ROLLED
     for (int i = 0, size = piece().size; i < size; ++i) {
       const T x = piece().x[i], y = piece().y[i];
@@ -321,7 +342,7 @@ class Cutter {
       const int kind = LowestBit(kinds);
       const Line<T> line = LineOf(other, kind, depth);
       const Span<T> span =
-          room_.polygons[rest].SpanOf(line, kind == kMeetingLine ? kSameDepth<T> : 0);
+          room_.polygons[rest].SpanOf(line, kind == kMeetingLine ? SlackOf(line, depth) : 0);
       hides = span.Inside() | (kind == kMeetingLine && wins_ties && !span.Outside());
       if (!hides || !span.Outside()) continue;
       const int into = rest == piece_ ? (piece_ + 1) % 3 : 3 - piece_ - rest, first = corners_;
@@ -362,24 +383,3 @@ class Cutter {
   Outcome outcome_ = kWhole;
   Box box_ = {};  // Around the piece.
 };
-
-// The position of a point sample along either axis.
-template <class T>
-DIFFOPS_INLINE T SampleOffset(int index) {
-  return (index + T(0.5)) / kSampleSide - T(0.5);
-}
-
-// Given the face at each point sample, the share of the face at one of them. It is empty unless
-// that is the face's first sample.
-template <class T>
-DIFFOPS_INLINE Share<T> ShareOfSamples(const int* faces, int sample) {
-  Share<T> sum = {0, 0, 0};
-  DIFFOPS_ROLLED
-  for (int i = 0; i < kSamples; ++i) {
-    if (faces[i] != faces[sample]) continue;
-    if (i < sample || faces[i] == kNoFace) return {0, 0, 0};
-    sum = {sum.area + 1, sum.x + SampleOffset<T>(i % kSampleSide),
-           sum.y + SampleOffset<T>(i / kSampleSide)};
-  }
-  return {sum.area / kSamples, sum.x / sum.area, sum.y / sum.area};
-}

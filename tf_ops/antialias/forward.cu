@@ -23,41 +23,60 @@ struct Painter {
     return {share.area, weights.b1, weights.b2};
   }
 
+  // The faces' part of the chunk of channels from `first` on.
+  struct Sums {
+    T colors[kChunk] = {}, area = 0;
+
+    // The share is Weighed.
+    __device__ __forceinline__ void Add(const Scene<T>& scene, const Pixel<T>& pixel, int face,
+                                        Share<T> share, int first) {
+      const Weights<T> weights = {share.x, share.y};
+      int index[3];
+      pixel.mesh.Indices(face, index);
+      const auto row = [&](int k) {
+        return pixel.mesh.colors + int64_t{index[k]} * scene.channels + first;
+      };
+      const T *c0 = row(0), *c1 = row(1), *c2 = row(2);
+      area += share.area;
+#pragma unroll
+      for (int c = 0; c < kChunk; ++c) {
+        if (first + c >= scene.channels) break;
+        colors[c] = MulAdd(share.area, weights.Blend(c0[c], c1[c], c2[c]), colors[c]);
+      }
+    }
+  };
+
+  __device__ __forceinline__ void Write(const Scene<T>& scene, const Pixel<T>& pixel, Sums sums,
+                                        bool closed, int first) const {
+    const int64_t channels = scene.channels, p = pixel.image * scene.pixels() + pixel.in_image;
+    const T left = UncoveredShare(sums.area, closed);
+    const T* background = scene.background[pixel.image] + pixel.in_image * channels + first;
+#pragma unroll
+    for (int c = 0; c < kChunk; ++c) {
+      if (first + c >= scene.channels) continue;
+      sums.colors[c] = Composite(sums.colors[c], sums.area, left, background + c);
+    }
+#pragma unroll
+    for (int c = 0; c < kChunk; ++c) {
+      if (first + c < scene.channels) pixels[p * channels + first + c] = sums.colors[c];
+    }
+    if (first == 0) uncovered[p] = left;
+  }
+
   // Writes the chunks of channels from `first` on, `step` apart. The shares are Weighed.
   __device__ __forceinline__ void Blend(const Scene<T>& scene, const Pixel<T>& pixel,
                                         const int* faces, const Share<T>* shares, int count,
                                         bool closed, int first, int step) const {
-    const int64_t channels = scene.channels, p = pixel.image * scene.pixels() + pixel.in_image;
     DIFFOPS_ROLLED
     for (; first < max(scene.channels, 1); first += step) {
-      T sums[kChunk] = {}, area = 0;
+      Sums sums;
       DIFFOPS_ROLLED
       for (int i = 0; i < count; ++i) {
-        const Share<T> share = shares[i];
-        if (!(share.area > 0)) continue;
-        const Weights<T> weights = {share.x, share.y};
-        int index[3];
-        pixel.mesh.Indices(faces[i], index);
-        const auto row = [&](int k) { return pixel.mesh.colors + index[k] * channels + first; };
-        const T *c0 = row(0), *c1 = row(1), *c2 = row(2);
-        area += share.area;
-#pragma unroll
-        for (int c = 0; c < kChunk; ++c) {
-          if (first + c >= scene.channels) break;
-          sums[c] = MulAdd(share.area, weights.Blend(c0[c], c1[c], c2[c]), sums[c]);
+        if (const Share<T> share = shares[i]; share.area > 0) {
+          sums.Add(scene, pixel, faces[i], share, first);
         }
       }
-      const T left = UncoveredShare(area, closed);
-      const T* background = scene.background[pixel.image] + pixel.in_image * channels + first;
-#pragma unroll
-      for (int c = 0; c < kChunk; ++c) {
-        if (first + c < scene.channels) sums[c] = Composite(sums[c], area, left, background + c);
-      }
-#pragma unroll
-      for (int c = 0; c < kChunk; ++c) {
-        if (first + c < scene.channels) pixels[p * channels + first + c] = sums[c];
-      }
-      if (first == 0) uncovered[p] = left;
+      Write(scene, pixel, sums, closed, first);
     }
   }
 
@@ -89,6 +108,37 @@ struct Painter {
     if (!finishes) return;
     Blend(scene, faces.pixel, desk.faces, desk.shares, faces.count, closed, desk.lane() * kChunk,
           desk.kLanes * kChunk);
+  }
+
+  __device__ __forceinline__ void AddScanned(const Scene<T>& scene, const Pixel<T>& pixel,
+                                             const Stretch<T>& stretch, bool closed) const {
+    __shared__ T of_warps[kScanThreads / kWarp][kChunk + 1];
+    DIFFOPS_ROLLED
+    for (int first = 0; first < max(scene.channels, 1); first += kChunk) {
+      Sums sums;
+      ForEachRun(stretch.shown, stretch.begin, stretch.end, [&](int from, int to) {
+        const Share<T> share = stretch.lines.ShareOf(stretch.line, from, to);
+        const int face = stretch.shown[from];
+        if (face == kNoFace || share.area == 0) return;
+        sums.Add(scene, pixel, face, Weighed(pixel.PlanesOf(face), share), first);
+      });
+      const auto number = [&](int i) -> T& { return i < kChunk ? sums.colors[i] : sums.area; };
+#pragma unroll
+      for (int i = 0; i <= kChunk; ++i) {
+        for (int step = 1; step < kWarp; step *= 2)
+          number(i) += __shfl_xor_sync(kAllLanes, number(i), step);
+        if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp][i] = number(i);
+      }
+      __syncthreads();
+      if (threadIdx.x == 0) {
+#pragma unroll
+        for (int i = 0; i <= kChunk; ++i) {
+          for (int warp = 1; warp < kScanThreads / kWarp; ++warp) number(i) += of_warps[warp][i];
+        }
+        Write(scene, pixel, sums, closed, first);
+      }
+      __syncthreads();
+    }
   }
 };
 

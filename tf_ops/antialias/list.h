@@ -48,6 +48,35 @@ struct EdgeHashes {
   }
 };
 
+// Counts the outlines that run right across a square: edges that have no second face on their other
+// side. Many of them, as in hair, would cut the faces into a number of pieces that grows with its
+// square. Edges go into buckets by their hash, with the sign of their side, and most outlines leave
+// a bucket of their own that is not zero.
+struct OutlineCounts {
+  static constexpr int kBuckets = 64;
+  int buckets[kBuckets];
+
+  // Calls add(bucket, 1 or -1) for each edge of the face that runs across. is(mask) reads one of
+  // the contact's.
+  template <class Contact, class Is, class Add>
+  DIFFOPS_INLINE void AddFace(const EdgeHashes& hashes, const Contact& contact, Is is, Add add) {
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      if (!is(contact.crosses[i] & contact.outside[(i + 1) % 3] & contact.outside[(i + 2) % 3]))
+        continue;
+      const bool negative = hashes.of[i] >> 63;
+      add(buckets[((negative ? -hashes.of[i] : hashes.of[i]) >> 40) % kBuckets],
+          negative == is(contact.flipped) ? 1 : -1);
+    }
+  }
+
+  DIFFOPS_INLINE bool TooMany() const {
+    int count = 0;
+    for (const int bucket : buckets) count += bucket != 0;
+    return count > kMaxOutlines;
+  }
+};
+
 template <class T>
 struct Entry {
   uint64_t tally;

@@ -3,12 +3,12 @@
 
 #include "tf_ops/antialias/cut_pixels.cuh"
 #include "tf_ops/antialias/plain_pixels.cuh"
+#include "tf_ops/antialias/scan_pixels.cuh"
 
 namespace diffops::cuda {
 
 template <int kTier, class T, class Sink>
-void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink,
-               int queue = kTier) {
+void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const Sink& sink) {
   using Group = Desk<T, kTier>;
   if (kTier > kTwo && kTier < kHundreds && scene.face_count < CapacityOf(kTier - 1)) return;
   // More blocks than run at once, so that those with slow pixels are given fewer.
@@ -18,7 +18,7 @@ void CutPixels(const Gpu& gpu, const Scene<T>& scene, const Work<T>& work, const
   // the larger ones' last pixels.
   Launch<kTier != kDozens && kTier != kCrowd>(
       gpu, CutPixelsKernel<T, kTier, Sink>,
-      {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene, work, sink, queue);
+      {blocks, Group::kThreads, Group::kGroups * int{sizeof(Group)}}, scene, work, sink);
 }
 
 template <class T, class Sink>
@@ -37,7 +37,9 @@ void RunPasses(const Gpu& gpu, const Scene<T>& whole, Work<T> work, const Sink& 
     CutPixels<kEight>(gpu, scene, work, sink);
     CutPixels<kFour>(gpu, scene, work, sink);
     CutPixels<kTwo>(gpu, scene, work, sink);
-    CutPixels<kCrowd>(gpu, scene, work, sink, kTooComplexQueue);
+    Launch(gpu, ScanPixelsKernel<T, Sink>,
+           {std::min<int64_t>(scene.batch * scene.pixels(), 2048), kScanThreads}, scene, work,
+           sink);
   }
 }
 

@@ -52,12 +52,6 @@ struct alignas(16) Planes {
     return Least(margin) >= V(0);
   }
 
-  template <class T>
-  DIFFOPS_INLINE MaskOf<V> Shows(V x, V y, V& at_depth) const {
-    at_depth = depth().At(x, y);
-    return Encloses<T>(x, y) & (at_depth >= V(-1)) & (at_depth < V(1));
-  }
-
   DIFFOPS_INLINE Surface<V> OnSquare(const Square<V>& square) const {
     Surface<V> s;
     s.step_x = Reciprocal(square.half_width), s.step_y = -Reciprocal(square.half_height);
@@ -86,7 +80,10 @@ struct DepthRange {
   }
 
   // Stays a bound when it is rounded to float.
-  DIFFOPS_INLINE V SafeNear() const { return Min(near, V(2)) - V(1e-6f); }
+  DIFFOPS_INLINE V SafeNear() const {
+    const V least = Min(near, V(2));
+    return least - MulAdd(Abs(least), V(1e-6f), V(1e-37f));
+  }
 };
 
 template <class T, class V>
@@ -127,11 +124,20 @@ struct FaceOnSquare {
   }
 };
 
+// For faces whose depths will be compared. As in the default mode, those come from sorted corners.
+template <class T, class V>
+DIFFOPS_INLINE Planes<V> PlanesToCompare(const Corners<V>& c, const Square<V>& square) {
+  Planes<V> planes = FaceOnSquare<T, V>(c, square).planes;
+  planes.line[3] = FaceOnSquare<T, V>(Sorted(c), square).planes.depth();
+  return planes;
+}
+
 // What the lists of list.h need to know of a face on a square.
 template <class T, class V>
 struct Contact {
   MaskOf<V> touches, flipped;
   MaskOf<V> crosses[3];  // Whether the edge opposite each corner passes through the square.
+  MaskOf<V> outside[3];  // Whether each corner lies outside it.
   MaskOf<V> holds_probe;
   MaskOf<V> clipped;  // Whether the near or far plane may cut it there.
   V near, far;
@@ -162,6 +168,7 @@ struct Contact {
       const int j = (i + 1) % 3, k = (i + 2) % 3;
       touches = touches & (planes.line[i].c > -reach[i]);
       crosses[i] = (planes.line[i].c < reach[i]) & (!on_one_side(j, k, k));
+      outside[i] = on_one_side(i, i, i);
     }
     flipped = face.determinant < V(0);
     // Any point serves. This one is off the lines that regular meshes favour.
@@ -170,8 +177,9 @@ struct Contact {
     const DepthRange<V> range(c);
     const V spread = V(0.5f) * planes.depth().Steepness();
     near = Min(Max(planes.depth().c - spread, range.near), range.far);
-    far = Max(Min(planes.depth().c + spread, range.far), near) + V(2 * kSameDepth<T>);
+    far = Max(Min(planes.depth().c + spread, range.far), near);
+    far = MulAdd(Abs(far), V(2 * kDepthRounding<T>), far);
     touches = touches & (near < V(1)) & (far >= V(-1));
-    clipped = (near < V(-1 + 2 * kSameDepth<T>)) | (far >= V(1));
+    clipped = (near < V(-1 + 2 * kDepthRounding<T>)) | (far >= V(1));
   }
 };

@@ -157,8 +157,10 @@ DIFFOPS_INLINE T Composite(T sum, T area, T uncovered, const T* background) {
   return uncovered == 0 ? sum / area : MulAdd(uncovered, *background, sum);
 }
 
-// In a closed pixel the background cancels between the two sides of each edge, unless it is NaN.
+// One channel's part of the background's shade. A finite loss cannot have seen a value that is not
+// finite. Where no background shows, its shade cancels between the two sides of each edge, and is
+// best left out too.
 template <class T>
-DIFFOPS_INLINE T UsableBackgroundShade(T shade, bool closed) {
-  return closed && !(shade - shade == 0) ? 0 : shade;
+DIFFOPS_INLINE T AddBackgroundShade(T grad, T background, T shade) {
+  return std::isfinite(background) ? MulAdd(grad, background, shade) : shade;
 }

@@ -16,13 +16,14 @@ namespace diffops::cuda {
 #include "tf_ops/antialias/share_formulas.h"
 #include "tf_ops/antialias/list.h"
 #include "tf_ops/antialias/cutting.h"
+#include "tf_ops/antialias/scan_formulas.h"
 // clang-format on
 
 // Pixels whose faces must be cut wait in one of these queues, by how many faces they have. Up to
 // kEight they come with their lists.
 enum Tier { kTwo, kFour, kEight, kSixteen, kDozens, kHundreds, kCrowd };
-// One more queue holds the pixels that other tiers found too complex. kCrowd's kernel serves it.
-constexpr int kTooComplexQueue = kCrowd + 1, kQueues = kTooComplexQueue + 1;
+// One more queue holds the pixels that prove too crowded to cut, and must be scanned.
+constexpr int kScanQueue = kCrowd + 1, kQueues = kScanQueue + 1;
 
 DIFFOPS_INLINE constexpr int CapacityOf(int tier) {
   return tier <= kSixteen    ? 2 << tier
@@ -82,7 +83,7 @@ struct Work {
     extents = arena.Take<Extent>(images * scene.face_count);
     listed = arena.Take<int>(images * scene.face_count * std::min(kCellsOfAFace, level_start[1]));
     notes = arena.Take<Note<T>>(images * scene.pixels());
-    queues = arena.Take<unsigned>(images * scene.pixels() * (kQueues - 3));
+    queues = arena.Take<unsigned>(images * scene.pixels() * (kQueues - 2));
   }
 
   DIFFOPS_INLINE int cells_per_image() const { return level_start[levels]; }
@@ -94,12 +95,12 @@ struct Work {
                     (y >> level) * across + (x >> level));
   }
 
-  // No pixel joins two of the first four queues, or both of the last two, so each of those pairs
-  // fills an array from both ends.
+  // No pixel joins two of the first four queues, so each pair of those fills an array from both
+  // ends.
   __device__ __forceinline__ unsigned& Queued(int queue, int turn) const {
     const int64_t size = images * by_pixels.value();
-    if (queue == kDozens || queue == kHundreds) return queues[(queue - 2) * size + turn];
-    return queues[(queue < kCrowd ? queue / 2 : 4) * size + (queue % 2 ? size - 1 - turn : turn)];
+    if (queue >= kDozens) return queues[(queue - 2) * size + turn];
+    return queues[queue / 2 * size + (queue % 2 ? size - 1 - turn : turn)];
   }
 
   __device__ __forceinline__ void Enqueue(int queue, unsigned item) const {
@@ -135,6 +136,14 @@ struct Pixel {
         mesh(scene.MeshOf(image)),
         square(Square<T>::At(x, y, scene, shift)) {}
 
+  // The one that a queue's item names.
+  __device__ __forceinline__ static Pixel Queued(const Scene<T>& scene, const Work<T>& work,
+                                                 unsigned item, T shift) {
+    int slot = item & ~work.kClosed, y = work.by_pixels.Split(slot);
+    const int x = work.by_width.Split(y);
+    return {scene, work, slot, x, y, shift};
+  }
+
   // The pixel of another lane, if this is a lane's in its warp's patch.
   __device__ __forceinline__ Pixel OfLane(const Scene<T>& scene, unsigned lane) const {
     const int across = lane % kPatchWidth - threadIdx.x % kPatchWidth;
@@ -149,6 +158,10 @@ struct Pixel {
     return FaceOnSquare<T, T>(LoadFace(mesh, face), square).planes;
   }
 
+  __device__ __forceinline__ Planes<T> PlanesToCompareOf(int face) const {
+    return PlanesToCompare<T>(LoadFace(mesh, face), square);
+  }
+
   // Returns whether the face touches the pixel no deeper than `limit`.
   __device__ __forceinline__ bool Probe(int face, T limit, Entry<T>& entry) const {
     const Corners<T> corners = LoadFace(mesh, face);
@@ -160,5 +173,28 @@ struct Pixel {
     return true;
   }
 };
+
+// Shares out the faces that may be at a pixel, nearer than `bound`. A thread stops once body(face)
+// returns false.
+template <int kLanes, class T, class Body>
+__device__ __forceinline__ void ForEachAtPixel(const Scene<T>& scene, const Work<T>& work,
+                                               const Pixel<T>& pixel, T bound, Body body) {
+  const Extent* extents = work.extents + int64_t{pixel.slot} * scene.face_count;
+  DIFFOPS_ROLLED
+  for (int level = 0; level < work.levels; ++level) {
+    const auto cell =
+        *work.CellAt(pixel.slot, level, pixel.x / kPatchWidth, pixel.y / kPatchHeight);
+    const int* listed = work.listed + (cell.end - cell.count);
+    DIFFOPS_ROLLED
+    for (int i = threadIdx.x % kLanes; i < cell.count; i += kLanes) {
+      const Extent extent = extents[listed[i]];
+      const PixelBox box = extent.box;
+      if (box.left <= pixel.x && box.right >= pixel.x && box.top <= pixel.y &&
+          box.bottom >= pixel.y && extent.near <= bound && !body(extent.face)) {
+        return;
+      }
+    }
+  }
+}
 
 }  // namespace diffops::cuda

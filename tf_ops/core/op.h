@@ -55,6 +55,7 @@ struct Op {
   std::vector<Shape> (*shape_rule)(const Attributes&, const std::vector<Shape>&);
   // Overwrites every output. Called only after the shape rule has passed, and only if some output
   // has an element. Null if the op only passes on its first input, for the sake of its gradient.
+  // Its shape rule must then ignore the other inputs of the first one's type (glue/pruning.cc).
   void (*run)(const Call&);
   // Sees shapes and types but no data. Null if the op needs no scratch.
   int64_t (*scratch_bytes)(const Call&) = nullptr;

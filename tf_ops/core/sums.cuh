@@ -21,7 +21,8 @@ __device__ __forceinline__ T* InGlobal(T* pointer) {
   return pointer;
 }
 
-// Fast, and rounded in whatever order the threads arrive. Starts from zeros.
+// Fast, and rounded in whatever order the threads arrive. Starts from zeros. Where the sums may be
+// long, the kernel must also spill them (spills.cuh).
 template <class T>
 struct AtomicSums {
   T* sums;

@@ -1,5 +1,6 @@
 // The gradient to the background on the GPU.
 #include "tf_ops/core/cuda.cuh"
+#include "tf_ops/core/spills.h"
 #include "tf_ops/rasterise/scene.h"
 
 namespace diffops {
@@ -16,7 +17,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t start = int64_t{blockIdx.x} * span;
   const int count = min(int64_t{span}, pixels - start) * channels;
   for (int first = threadIdx.x; first < count; first += kThreads * kPerThread) {
-    T sums[kPerThread] = {};
+    // One sum over a large batch would drift.
+    T sums[kPerThread] = {}, earlier[kPerThread] = {};
     for (int64_t term = 0, at = start; term < terms; ++term, at += pixels) {
       T shares[kPerThread];
 #pragma unroll
@@ -33,12 +35,15 @@ __global__ void __launch_bounds__(kThreads)
         values[i] = shares[i] != 0 && element < count ? grad[at * channels + element] : 0;
       }
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i) sums[i] += shares[i] * values[i];
+      for (int i = 0; i < kPerThread; ++i) {
+        sums[i] += shares[i] * values[i];
+        if (term % kSpillPeriod == kSpillPeriod - 1) earlier[i] += sums[i], sums[i] = 0;
+      }
     }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
       const int element = first + i * kThreads;
-      if (element < count) grad_background[start * channels + element] = sums[i];
+      if (element < count) grad_background[start * channels + element] = earlier[i] + sums[i];
     }
   }
 }

@@ -1,6 +1,7 @@
 // The gradient to the background on the CPU. It works on runs of pixels with the same share.
 #include <algorithm>
 
+#include "tf_ops/core/spills.h"
 #include "tf_ops/rasterise/scene.h"
 
 namespace diffops {
@@ -14,7 +15,11 @@ void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const Shown* 
   cpu.ParallelRanges(pixels, grain, [&](int64_t begin, int64_t end) {
     if (shared)
       std::fill(grad_background + begin * channels, grad_background + end * channels, T(0));
+    Spills<T> spills;
     for (int64_t term = 0; term < terms; ++term) {
+      ForEachSpillingItem(term, terms > kSpillPeriod ? term + 1 : term, [&](int64_t) {
+        spills.Take(grad_background + begin * channels, (end - begin) * channels);
+      });
       const Shown* row = shown + term * pixels;
       const T* grad = grad_pixels + term * pixels * channels;
       for (int64_t first = begin, last; first < end; first = last) {
@@ -32,6 +37,7 @@ void BackgroundGrad(const Cpu& cpu, ImageSizes sizes, bool shared, const Shown* 
         }
       }
     }
+    spills.AddBack();
   });
 }
 

@@ -12,6 +12,14 @@ constexpr char kIndicesAttribute[] = "Tindices: {int32, int64}";
 // The first inputs of an op that takes a whole scene.
 enum SceneInput { kBackground, kVertices, kColors, kFaces, kAfterScene };
 
+// Whether an optional input, which is a list, is there.
+inline bool Has(const Attributes& attributes, std::string_view length) {
+  if (attributes.Int(length) > 1) {
+    Refuse("`", length, "` must be 0 or 1, got ", attributes.Int(length), ".");
+  }
+  return attributes.Int(length);
+}
+
 inline void RequireSceneLimits(const Sizes& sizes) {
   sizes.RequireAtMost("H", kMaxImageSide, "rows");
   sizes.RequireAtMost("W", kMaxImageSide, "columns");

@@ -9,6 +9,24 @@ struct Corners {
   V x[3], y[3], z[3], w[3];
 };
 
+// The corners in an order that follows from their positions alone. Depths that are compared come
+// from these, so two copies of a face round alike, and tie, however their corners are listed.
+template <class V>
+DIFFOPS_INLINE Corners<V> Sorted(Corners<V> c) {
+  const auto order = [&](int i, int j) {
+    const auto swaps =
+        (c.x[j] < c.x[i]) |
+        ((c.x[j] == c.x[i]) & ((c.y[j] < c.y[i]) | ((c.y[j] == c.y[i]) & (c.w[j] < c.w[i]))));
+    const auto swap = [&](V(&of)[3]) {
+      const V first = Select(swaps, of[j], of[i]);
+      of[j] = Select(swaps, of[i], of[j]), of[i] = first;
+    };
+    swap(c.x), swap(c.y), swap(c.z), swap(c.w);
+  };
+  order(0, 1), order(1, 2), order(0, 1);
+  return c;
+}
+
 // The clip-space coordinate of a pixel's centre, counting from -1. Rows negate it.
 template <class T>
 DIFFOPS_INLINE T CentreOf(int index, int size) {

@@ -55,7 +55,7 @@ __device__ __forceinline__ Fragment<T> Decode(Key key, const Mesh<T>& mesh, T X,
     const int bits = key >> 32;
     return {__int_as_float(bits ^ (~bits >> 31 | INT32_MIN)), face};
   } else {
-    const Corners<T> c = LoadFace(mesh, face);
+    const Corners<T> c = Sorted(LoadFace(mesh, face));
     const Edges<T> edges(c, X, Y);
     return {DepthPlane<T>(c).At(edges.e, Reciprocal(Dot(edges.e, c.w))), face};
   }
@@ -197,7 +197,7 @@ __global__ void __launch_bounds__(kFaceThreads)
   } else if (area > kSmallArea) {
     lists.medium[atomicAdd(lists.counts + scene.batch, 1)] = listed;
   } else {
-    DrawSmallFace(scene, mesh, corners, listed, area, filter, keys);
+    DrawSmallFace(scene, mesh, Sorted(corners), listed, area, filter, keys);
   }
 }
 
@@ -209,7 +209,7 @@ __device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const
   __shared__ int kept_by_warp[kFaceThreads / kWarp][kWarp];
   int* kept = kept_by_warp[threadIdx.x / kWarp];
   const int lane = threadIdx.x % kWarp;
-  const Corners<T> corners = LoadFace(mesh, face.face);
+  const Corners<T> corners = Sorted(LoadFace(mesh, face.face));
   const DepthPlane<T> plane(corners);
   // A block's rows are whole sectors of the depth buffer.
   const int left = face.box.left & -kSide, top = face.box.top;
@@ -283,7 +283,7 @@ __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const
           box.bottom >= top) {
         const T half_x = (kWarp - 1) * scene.columns.inverse,
                 half_y = (kHeight - 1) * scene.rows.inverse;
-        const Corners<T> corners = LoadFace(mesh, listed.face);
+        const Corners<T> corners = Sorted(LoadFace(mesh, listed.face));
         keep = MayCover(corners, scene.X(left) + half_x, scene.Y(top) - half_y, half_x, half_y);
         candidates[threadIdx.x] = {corners, DepthPlane<T>(corners)};
         faces[threadIdx.x] = listed.face;

@@ -13,6 +13,7 @@ namespace diffops::cuda {
 #include "tf_ops/rasterise/coverage_formulas.h"
 #include "tf_ops/rasterise/gradient_formulas.h"
 #include "tf_ops/rasterise/boundary_formulas.h"
+#include "tf_ops/rasterise/pixel_formulas.h"
 // clang-format on
 
 // The pixels of a warp that sums them by face. The patches of a block lie side by side.

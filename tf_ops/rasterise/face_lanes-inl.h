@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tf_ops/core/lanes-inl.h"
+#include "tf_ops/rasterise/partial_sums.h"
 #include "tf_ops/rasterise/scene.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,6 +20,7 @@ namespace diffops::HWY_NAMESPACE {
 #include "tf_ops/rasterise/coverage_formulas.h"
 #include "tf_ops/rasterise/gradient_formulas.h"
 #include "tf_ops/rasterise/boundary_formulas.h"
+#include "tf_ops/rasterise/pixel_formulas.h"
 // clang-format on
 
 // As many 32-bit integers as there are lanes of T.
@@ -39,6 +41,15 @@ template <class T>
 DIFFOPS_INLINE uint32_t LanesHolding(const int* values, int value) {
   const IntTag<T> d;
   return hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, values), hn::Set(d, value)));
+}
+
+template <class T>
+DIFFOPS_INLINE Mask<T> MaskOfInts(hn::Mask<IntTag<T>> mask) {
+  if constexpr (sizeof(T) == 4) {
+    return {hn::RebindMask(hn::ScalableTag<T>(), mask)};
+  } else {
+    return Mask<T>::FromBits(hn::BitsFromMask(IntTag<T>(), mask));
+  }
 }
 
 // The clip-space centres of an image's columns and rows, with room to read a vector past the end.
@@ -83,6 +94,7 @@ struct FaceLanes {
   uint32_t valid = 0;  // Lanes that hold a face. The others hold the first vertex three times.
   bool uniform;        // All lanes hold the same face.
 
+  FaceLanes() = default;
   // `faces` holds one face or kNoFace for each lane. The mesh must have a vertex.
   DIFFOPS_INLINE FaceLanes(const Mesh<T>& mesh, const int* faces) {
     int corner[3];
@@ -121,9 +133,9 @@ struct FaceLanes {
     return int64_t{index[corner][lane]} * channels;
   }
 
-  // Adds the gradients of some lanes to their vertices' rows of `sums`.
+  // Adds the gradients of some lanes to their vertices.
   DIFFOPS_INLINE void AddToVertices(const CornerGradients<Lanes<T>>& gradients, uint32_t lanes,
-                                    T* sums) const {
+                                    TaskSums<T>& sums) const {
     HWY_ALIGN T staged[3][kCount][4];
     for (int i = 0; i < 3; ++i) {
       const auto& of = gradients.of[i];
@@ -133,12 +145,13 @@ struct FaceLanes {
     ForEachBit(lanes, [&](int lane) HWY_ATTR {
       for (int i = 0; i < 3; ++i) {
         const hn::CappedTag<T, 4> d;
-        T* to = sums + Row(i, lane, 4);
+        T* to = sums.vertices + Row(i, lane, 4);
         for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
           hn::StoreU(hn::Add(hn::LoadU(d, to + k), hn::Load(d, staged[i][lane] + k)), d, to + k);
         }
       }
     });
+    sums.Added(kCount, [&](int lane, int corner) { return index[corner][lane]; });
   }
 
   // Whether the faces of two pixels continue one another.

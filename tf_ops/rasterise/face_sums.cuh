@@ -68,9 +68,16 @@ class Table {
       __syncwarp();
       if (is_position ? first == 0 : kChunk && corner < 3 && first + component < channels) {
         const int64_t stride = is_position ? sums.vertex_stride : sums.color_stride;
-        const Sums to = is_position ? sums.vertices : sums.colors;
-        AddRow(lane, corner, to.From(image * stride + first + component),
-               is_position ? 4 : channels);
+        const Sums to =
+            (is_position ? sums.vertices : sums.colors).From(image * stride + first + component);
+        const unsigned row_size = is_position ? 4 : channels;
+        AddRow(lane, corner, to, row_size);
+        if constexpr (MeshSums<Sums>::kQuick) {
+          const unsigned spilt = RandomBits() % kSpillPeriod;  // A column, or none.
+          if (spilt < kWarp && sums.spills.on() && vertex_[corner][spilt] >= 0) {
+            sums.spills.Take(to.sums + uint64_t(vertex_[corner][spilt]) * row_size);
+          }
+        }
       }
       __syncwarp();
     } while (kChunk && (first += kChunk) < channels);

@@ -68,28 +68,53 @@ DIFFOPS_INLINE V ShadeSlope(const V (&shade)[3], V value, const V (&beta)[3], co
   return Dot(excess, slope) * Reciprocal(beta[0] + beta[1] + beta[2]);
 }
 
-// The exact gradient of the colour at the centre: the surface slides under the pixel.
+// All the pushes of a pixel's own face that lie on the pixel's row (axis 0) or column (axis 1), and
+// point along it. They are kept as moments about the centre, so each costs three operations.
 template <class V>
-DIFFOPS_INLINE CornerGradients<V> InteriorGradient(const Surface<V>& s, const V (&shade)[3]) {
-  const V value = Weights<V>::Of(s.beta).Blend(shade[0], shade[1], shade[2]);
-  const V gx = -ShadeSlope(shade, value, s.beta, s.beta_x) * Reciprocal(s.step_x);
-  const V gy = -ShadeSlope(shade, value, s.beta, s.beta_y) * Reciprocal(s.step_y);
-  const V gw = -MulAdd(s.X, gx, s.Y * gy);
-  CornerGradients<V> gradients;
-  DIFFOPS_UNROLL
-  for (int i = 0; i < 3; ++i) {
-    gradients.of[i][0] = s.beta[i] * gx;
-    gradients.of[i][1] = s.beta[i] * gy;
-    gradients.of[i][3] = s.beta[i] * gw;
+class AxisPushes {
+ public:
+  DIFFOPS_INLINE AxisPushes() {
+    DIFFOPS_UNROLL
+    for (int axis = 0; axis < 2; ++axis) sum_[axis] = first_[axis] = second_[axis] = V(0);
   }
-  return gradients;
-}
 
-// Adds the exact gradient of the depth at the centre.
-template <class V>
-DIFFOPS_INLINE void PushDepth(const Surface<V>& s, V grad, CornerGradients<V>& gradients) {
-  gradients.Push(s, V(0), V(0), -(grad * s.depth_x), -(grad * s.depth_y), grad);
-}
+  DIFFOPS_INLINE void Add(int axis, V k, V offset) {
+    const V moment = k * offset;
+    sum_[axis] = sum_[axis] + k, first_[axis] = first_[axis] + moment;
+    second_[axis] = MulAdd(moment, offset, second_[axis]);
+  }
+
+  // Of these pushes, and of (kx, ky) at the centre.
+  DIFFOPS_INLINE CornerGradients<V> Total(const Surface<V>& s, V kx, V ky) const {
+    CornerGradients<V> gradients = PushAtCentre(s, kx + sum_[0], ky + sum_[1]);
+    const V gx = first_[0] * Reciprocal(s.step_x), gy = first_[1] * Reciprocal(s.step_y);
+    const V wx = MulAdd(s.X, gx, second_[0]), wy = MulAdd(s.Y, gy, second_[1]);
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      V(&of)[4] = gradients.of[i];
+      of[0] = MulAdd(s.beta_x[i], gx, of[0]), of[1] = MulAdd(s.beta_y[i], gy, of[1]);
+      of[3] = of[3] -
+              MulAdd(s.beta[i], first_[0] + first_[1], MulAdd(s.beta_x[i], wx, s.beta_y[i] * wy));
+    }
+    return gradients;
+  }
+
+  DIFFOPS_INLINE static CornerGradients<V> PushAtCentre(const Surface<V>& s, V kx, V ky) {
+    const V gx = kx * Reciprocal(s.step_x), gy = ky * Reciprocal(s.step_y);
+    const V gw = -MulAdd(s.X, gx, s.Y * gy);
+    CornerGradients<V> gradients;
+    DIFFOPS_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      gradients.of[i][0] = s.beta[i] * gx;
+      gradients.of[i][1] = s.beta[i] * gy;
+      gradients.of[i][3] = s.beta[i] * gw;
+    }
+    return gradients;
+  }
+
+ private:
+  V sum_[2], first_[2], second_[2];
+};
 
 // The slopes of the corners' weights, given those of beta along the same axis.
 template <class V>

@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kWarp* kWarps)
   if (grad) {
 #pragma unroll
     for (int i = 0; i < 3; ++i) weights[i] = samples.weights[origin.image][3 * p + i];
-    for (int c = 0; c < channels; ++c) {
+    for (int c = 0; grad_weights && c < channels; ++c) {
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
         shade[i] = MulAdd(grad[c], mesh.colors[int64_t{index[i]} * channels + c], shade[i]);
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kWarp* kWarps)
       const T theirs = __shfl_sync(kAllLanes, shade[i], at / 3, kPatchWidth);
       if (at % 3 == i) value = theirs;
     }
-    if (x - lane % kPatchWidth + at / 3 < scene.width && y < scene.height) {
+    if (grad_weights && x - lane % kPatchWidth + at / 3 < scene.width && y < scene.height) {
       grad_weights[3 * (in_batch - lane % kPatchWidth) + at] = value;
     }
   }
@@ -122,7 +122,7 @@ void InterpolateGrad(const Gpu& gpu, const Scene<T>& whole, const Samples<T>& sa
   using namespace cuda;
   const TiledScene<T> scene(whole, kPatchWidth * kWarps, kPatchHeight);
   Arena arena(gpu.scratch);
-  SumToMesh(gpu, whole, io, Totals(gpu, io, arena), 3 * scene.pixels(), [&](auto sums) {
+  SumToMesh(gpu, whole, io, Totals(gpu, whole, io, arena), 3 * scene.pixels(), [&](auto sums) {
     using Sums = decltype(sums.colors);
     auto kernel = InterpolateGradKernel<T, 0, Sums>;
     if constexpr (decltype(sums)::kQuick) {

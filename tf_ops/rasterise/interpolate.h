@@ -26,7 +26,7 @@ DIFFOPS_INLINE T Weigh(const T (&weights)[3], T v0, T v1, T v2) {
 #define DIFFOPS_DECLARE_KERNELS(Device)                                                  \
   template <class T>                                                                     \
   void Interpolate(const Device&, const Scene<T>&, const Samples<T>&, T* output);        \
-  /* `grad_weights` has a whole batch axis. */                                           \
+  /* `grad_weights` has a whole batch axis. If it is null, no attribute is read. */      \
   template <class T>                                                                     \
   void InterpolateGrad(const Device&, const Scene<T>&, const Samples<T>&, const T* grad, \
                        const MeshOutputs<T>&, T* grad_weights);

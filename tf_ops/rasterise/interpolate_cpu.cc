@@ -13,13 +13,15 @@ HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
-// Calls body(first, end, face id) for each run of samples in [begin, end) that show one face.
+// Calls body(first, end, face id) for each run of samples in [begin, end) that show one face. Long
+// runs are divided, since sums over them would drift.
 template <class Body>
 DIFFOPS_INLINE void ForEachRun(const FaceId* ids, int shift, int64_t begin, int64_t end,
                                Body body) {
   for (int64_t first = begin, last; first < end; first = last) {
     const FaceId id = ids[first >> shift];
-    for (last = first + 1; last < end && ids[last >> shift] == id;) ++last;
+    const int64_t stop = std::min(first + 1024, end);
+    for (last = first + 1; last < stop && ids[last >> shift] == id;) ++last;
     body(first, last, id);
   }
 }
@@ -71,14 +73,17 @@ void InterpolateImages(const Cpu& cpu, const Scene<T>& scene, const Samples<T>& 
 
 template <int kChannels, class T>
 void AddSamples(const Scene<T>& scene, const Samples<T>& samples, int64_t image, int64_t begin,
-                int64_t end, const T* __restrict grad, T* sums, T* __restrict grad_weights) {
+                int64_t end, const T* __restrict grad, TaskSums<T>& task,
+                T* __restrict grad_weights) {
   const int64_t channels = kChannels ? kChannels : scene.channels;
   const Mesh<T> mesh = scene.MeshOf(image);
   const T* weights = samples.weights[image];
+  T* const sums = task.colors;
   const auto add = [&](int64_t first, int64_t last, FaceId id) HWY_ATTR {
     int index[3];
     if (scene.Checked(id) == kNoFace || !mesh.Indices(id, index)) {
-      return std::fill(grad_weights + 3 * first, grad_weights + 3 * last, T(0));
+      if (grad_weights) std::fill(grad_weights + 3 * first, grad_weights + 3 * last, T(0));
+      return;
     }
     T in_run[3][kChannels ? kChannels : 1] = {};  // A few channels are summed in registers.
     for (int64_t p = first; p < last; ++p) {
@@ -87,13 +92,16 @@ void AddSamples(const Scene<T>& scene, const Samples<T>& samples, int64_t image,
       for (int i = 0; i < 3; ++i) {
         T* __restrict to = kChannels ? in_run[i] : sums + index[i] * channels;
         const T weight = weights[3 * p + i];
-        grad_weights[3 * p + i] = DotChannels(g, mesh.colors + index[i] * channels, channels);
+        if (grad_weights) {
+          grad_weights[3 * p + i] = DotChannels(g, mesh.colors + index[i] * channels, channels);
+        }
         for (int c = 0; c < channels; ++c) to[c] += weight * g[c];
       }
     }
     for (int i = 0; i < 3; ++i) {
       for (int c = 0; c < kChannels; ++c) sums[index[i] * channels + c] += in_run[i][c];
     }
+    task.Added(last - first, [&](int64_t, int corner) { return index[corner]; });
   };
   ForEachRun(samples.face_ids[image], samples.shift, begin, end, add);
 }
@@ -105,11 +113,11 @@ void InterpolateGradOfImages(const Cpu& cpu, const Scene<T>& scene, const Sample
   WithConstant<1, 2, 3, 4>(scene.channels, [&](auto known) { add = AddSamples<known, T>; });
   Arena arena(cpu.scratch);
   const PartialSums<T> sums(scene, io, arena);
-  sums.Run(cpu, [&](int64_t image, int part, T*, T* color_sums) {
+  sums.Run(cpu, [&](int64_t image, int part, TaskSums<T>& task) {
     const int64_t start = image * scene.pixels();
     sums.ForEachBand(part, scene.height, [&](int64_t begin, int64_t end) {
       add(scene, samples, image, begin * scene.width, end * scene.width,
-          grad + start * scene.channels, color_sums, grad_weights + 3 * start);
+          grad + start * scene.channels, task, grad_weights ? grad_weights + 3 * start : nullptr);
     });
   });
 }

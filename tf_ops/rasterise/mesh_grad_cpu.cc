@@ -1,4 +1,5 @@
-// The gradient to vertices and colours on the CPU.
+// The gradient to vertices and colours on the CPU. A lane takes one pixel and finds all that moves
+// its own face: the interior, and its side of the four steps.
 #include "tf_ops/core/simd.h"
 
 #include <algorithm>
@@ -6,334 +7,308 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/rasterise/mesh_grad_cpu.cc"
 #include "hwy/foreach_target.h"
-#include "tf_ops/rasterise/face_lanes-inl.h"
-#include "tf_ops/rasterise/partial_sums.h"
+#include "tf_ops/rasterise/boundaries-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::HWY_NAMESPACE {
 namespace {
 
-// Adds the gradient of some rows of one image. kChannels is 0 if not known at compile time.
-//
-// Pairs of neighbouring pixels with different faces wait in a queue until they fill a vector. Most
-// prove to be welded; the rest wait in a second queue for the full treatment.
+// Works through a band of rows in tiles. Each row of a tile, and of the ring around it, is first
+// recorded for its neighbours, and its steps are added once the row below has been.
 template <class T, Source kSource, int kChannels>
-class ImageGradient {
+class BandGradient {
   using V = Lanes<T>;
-  static constexpr int kCount = V::kCount;
+  using Image = ImageLanes<T, kSource, kChannels>;
+  static constexpr bool kHasColors = kSource == Source::kColors;
+  static constexpr int kCount = V::kCount, kTileWidth = 256;
+  // A tile's columns count from kMargin to its left: a vector of the ring, and room beyond it.
+  static constexpr int kMargin = 2 * kCount, kPitch = kTileWidth + 2 * kMargin;
+  static constexpr int kOutside = -2;  // In place of a face.
+  static constexpr int kPlanes = kHasColors && kChannels ? kChannels : 1;
 
  public:
-  ImageGradient(const Scene<T>& scene, const MeshGradients<T>& io, const Centres<T>& centres,
-                int64_t image, T* vertex_sums, T* color_sums)
-      : scene_(scene),
-        mesh_(scene.MeshOf(image)),
-        centres_(centres),
-        io_(io),
-        first_pixel_(image * scene.pixels()),
-        grad_(io.pixels + first_pixel_ * channels()),
-        background_(scene.background[image]),
-        vertex_sums_(vertex_sums),
-        color_sums_(color_sums) {}
+  explicit BandGradient(const Image& image) : image_(image), boundaries_(image) {
+    if (kHasColors && !kChannels) colors_.resize(3 * ColorColumns() * image.channels());
+  }
 
-  void AddRows(int begin, int end) {
-    int rows[2][kMaxImageSide + 2 * kCount];
-    ReadRow(begin, rows[begin % 2]);
-    for (int y = begin; y < end; ++y) {
-      const int* row = rows[y % 2];
-      int* below = rows[(y + 1) % 2];
-      ReadRow(std::min(y + 1, scene_.height - 1), below);
-      for (int x = 0; x < scene_.width; x += kCount) {
-        if (LanesHolding<T>(row + x, kNoFace) != kEveryLane<T>) AddInterior(row + x, x, y);
-        if (kSource == Source::kSlopes || !io_.edges) continue;
-        ForEachBit(EqualLanes<T>(row + x, below + x) ^ kEveryLane<T>,
-                   [&](int i) HWY_ATTR { AddPair(x + i, y, 0, 1, row[x + i], below[x + i]); });
-        ForEachBit(EqualLanes<T>(row + x, row + x + 1) ^ kEveryLane<T>, [&](int i) HWY_ATTR {
-          if (x + i + 1 < scene_.width) AddPair(x + i, y, 1, 0, row[x + i], row[x + i + 1]);
-        });
+  void AddRows(int top, int end) {
+    const bool has_steps = kSource != Source::kSlopes && image_.io.edges;
+    for (left_ = 0, top_ = top; left_ < image_.scene.width; left_ += kTileWidth) {
+      width_ = std::min(kTileWidth, image_.scene.width - left_);
+      ReadFaces(end);
+      for (int y = top - has_steps; y < end + has_steps; ++y) {
+        RecordRow(y, y >= top && y < end, has_steps);
+        if constexpr (kSource != Source::kSlopes) {
+          if (has_steps && y > top) AddSteps(y - 1);
+        }
       }
     }
   }
 
   void Finish() {
-    if (pairs_.count) DropWelded();
-    if (boundaries_.count) AddBoundaries();
+    if constexpr (kSource != Source::kSlopes) boundaries_.Flush();
   }
 
  private:
-  // Pixel a is at (x, y) and shows a face. Pixel b is one step (dx, dy) away, and may show none.
-  struct Pairs {
-    int count = 0;
-    int x[kCount], y[kCount], dx[kCount], dy[kCount], a[kCount], b[kCount];
-
-    // Returns whether the queue is now full.
-    DIFFOPS_INLINE bool Append(int x, int y, int dx, int dy, int a, int b) {
-      const int i = count++;
-      this->x[i] = x, this->y[i] = y, this->dx[i] = dx, this->dy[i] = dy;
-      this->a[i] = a, this->b[i] = b;
-      return count == kCount;
-    }
-
-    // Blanks the unused lanes, and empties the queue for the next Append.
-    DIFFOPS_INLINE const Pairs& Drain() {
-      while (count < kCount) Append(0, 0, 0, 0, kNoFace, kNoFace);
-      count = 0;
-      return *this;
-    }
-  };
-
-  // One pixel of each pair, looking towards the other.
-  struct Side {
+  // A vector of a row's pixels.
+  struct Pixels {
+    int column;
     FaceLanes<T> faces;
     Surface<V> surface;
-    Ray<V> ray;
+    FragmentGrad<V> grad;
 
-    DIFFOPS_INLINE Side(const ImageGradient& image, const Pairs& pairs, bool is_b)
-        : faces(image.mesh_, is_b ? pairs.b : pairs.a),
-          surface(image.SurfaceAt(faces, Centre(image.centres_.x, pairs.x, pairs.dx, is_b),
-                                  Centre(image.centres_.y, pairs.y, pairs.dy, is_b))),
-          ray(surface, Step(pairs.dx, is_b), Step(pairs.dy, is_b)) {}
-
-    DIFFOPS_INLINE static V Centre(const std::vector<T>& centres, const int* at, const int* step,
-                                   bool is_b) {
-      T values[kCount];
-      for (int i = 0; i < kCount; ++i) values[i] = centres[at[i] + (is_b ? step[i] : 0)];
-      return V::Load(values);
-    }
-
-    DIFFOPS_INLINE static V Step(const int* step, bool is_b) {
-      T values[kCount];
-      for (int i = 0; i < kCount; ++i) values[i] = is_b ? -step[i] : step[i];
-      return V::Load(values);
-    }
+    Pixels() = default;
+    DIFFOPS_INLINE Pixels(const BandGradient& band, const int* ids, int column, int y)
+        : column(column),
+          faces(band.image_.mesh, ids),
+          surface(band.image_.centres.SurfaceAt(faces.corners, band.X(column), y)) {}
   };
 
-  // Of the incoming gradient.
-  DIFFOPS_INLINE int64_t channels() const { return kChannels ? kChannels : scene_.channels; }
-  DIFFOPS_INLINE int64_t Pixel(int x, int y) const { return int64_t{y} * scene_.width + x; }
+  // What the neighbours need to know, by column. It is written only where some step may read it.
+  struct Row {
+    int index[3][kPitch];
+    T depth[3][kPitch];  // And its two slopes.
+    T reach[kDirections][kPitch], thin[kPitch];
+    T color[kPlanes][kPitch], grad[kPlanes][kPitch];
+  };
 
-  DIFFOPS_INLINE Surface<V> SurfaceAt(const FaceLanes<T>& faces, V X, V Y) const {
-    return {faces.corners, X, Y, V(centres_.step_x), V(centres_.step_y)};
+  // The vectors of a row that wait for AddSteps.
+  struct Waiting {
+    int count;
+    Pixels pixels[kTileWidth / kCount + 1];
+  };
+
+  DIFFOPS_INLINE int X(int column) const { return left_ + column - kMargin; }
+  DIFFOPS_INLINE int* FacesOf(int y) { return faces_[y - top_ + 2]; }
+  DIFFOPS_INLINE Row& RowAt(int y) { return rows_[(y + 3) % 3]; }
+  DIFFOPS_INLINE int64_t ColorColumns() const {
+    return std::min(image_.scene.width, kTileWidth) + 2;
   }
 
-  void ReadRow(int y, int* faces) const {
-    ReadFaceRow(scene_, io_.face_ids + first_pixel_ + Pixel(0, y), faces);
+  // For any number of channels.
+  DIFFOPS_INLINE T* ColorAt(int column, int y) {
+    return colors_.data() +
+           ((y + 3) % 3 * ColorColumns() + column - kMargin + 1) * image_.channels();
   }
 
-  DIFFOPS_INLINE T DotGrad(int64_t pixel, const T* color) const {
-    return DotChannels(grad_ + pixel * channels(), color, channels());
+  void ReadFaces(int end) {
+    const Scene<T> scene = image_.scene;
+    const int first = std::max(left_ - kMargin, 0), columns = RoundUp(width_, kCount) + 2 * kMargin;
+    const int last = std::min(left_ - kMargin + columns, scene.width);
+    for (int y = top_ - 2; y < end + 2; ++y) {
+      int* __restrict faces = FacesOf(y);
+      std::fill_n(faces, columns, kOutside);
+      if (y < 0 || y >= scene.height) continue;
+      const FaceId* __restrict from = image_.io.face_ids + image_.first_pixel + image_.Pixel(0, y);
+      for (int x = first; x < last; ++x) faces[x - left_ + kMargin] = scene.Checked(from[x]);
+    }
   }
 
-  // value(lane) in the given lanes, and 0 in the others.
-  template <class Value>
-  DIFFOPS_INLINE static V Gather(uint32_t lanes, Value value) {
-    T values[kCount] = {};
-    ForEachBit(lanes, [&](int lane) HWY_ATTR { values[lane] = value(lane); });
-    return V::Load(values);
+  // Whether one face, which must then be wide, fills a vector and all its neighbours.
+  DIFFOPS_INLINE bool IsDeep(int column, int y) {
+    const auto filled = [face = FacesOf(y)[column]](const int* faces)
+                            HWY_ATTR { return LanesHolding<T>(faces, face) == kEveryLane<T>; };
+    return filled(FacesOf(y) + column - 1) && filled(FacesOf(y) + column + 1) &&
+           filled(FacesOf(y - 1) + column) && filled(FacesOf(y + 1) + column) &&
+           !image_.io.all_thin;
   }
 
-  // Each corner's colour dotted with grad_of(lane).
-  template <class GradOf>
-  DIFFOPS_INLINE void Shades(const FaceLanes<T>& faces, GradOf grad_of, V (&shade)[3]) const {
-    T values[3][kCount] = {};
-    ForEachBit(faces.valid, [&](int lane) HWY_ATTR {
-      for (int i = 0; i < 3; ++i) {
-        values[i][lane] = grad_of(lane, mesh_.colors + faces.Row(i, lane, channels()));
+  HWY_NOINLINE void RecordRow(int y, bool is_own_row, bool has_steps) {
+    Waiting& waiting = waiting_[y & 1];
+    waiting.count = 0;
+    const int ring = is_own_row && has_steps ? kCount : 0, end = kMargin + width_;
+    for (int column = kMargin - ring; column < end + ring; column += kCount) {
+      const IntTag<T> d;
+      const auto ids = hn::Max(hn::LoadU(d, FacesOf(y) + column), hn::Set(d, kNoFace));
+      if (hn::AllTrue(d, hn::Eq(ids, hn::Set(d, kNoFace)))) continue;
+      const bool is_own = is_own_row && column >= kMargin && column < end;
+      const bool is_alone = !has_steps || IsDeep(column, y);
+      int faces[kCount];
+      hn::StoreU(ids, d, faces);
+      if (is_alone) {
+        V(0).Store(RowAt(y).thin + column);
+        if (is_own && kSource != Source::kShaded) AddAlone(faces, column, y);
+      } else if constexpr (kSource != Source::kSlopes) {
+        Pixels& pixels = *new (waiting.pixels + waiting.count) Pixels(*this, faces, column, y);
+        ReadGrad(pixels, y, is_own, true);
+        Record(pixels, y);
+        waiting.count += is_own;
       }
-    });
-    for (int i = 0; i < 3; ++i) shade[i] = V::Load(values[i]);
-  }
-
-  void AddInterior(const int* ids, int x, int y) {
-    if constexpr (kSource == Source::kColors) {
-      AddColorInterior(ids, x, y);
-    } else if constexpr (kSource != Source::kShaded) {
-      const FaceLanes<T> faces(mesh_, ids);
-      const CornerGradients<V> gradients = FragmentInterior(faces, x, y);
-      faces.uniform ? AddSumOfLanes(faces, gradients)
-                    : faces.AddToVertices(gradients, faces.valid, vertex_sums_);
     }
   }
 
-  DIFFOPS_INLINE CornerGradients<V> FragmentInterior(const FaceLanes<T>& faces, int x,
-                                                     int y) const {
-    const Surface<V> surface = centres_.SurfaceAt(faces.corners, x, y);
-    const int count = std::min(kCount, scene_.width - x);
-    const T* from = grad_ + Pixel(x, y) * kChannels;
-    HWY_ALIGN T padded[kCount * kChannels];
-    if (count < kCount) {
-      std::fill(std::copy_n(from, count * kChannels, padded), std::end(padded), T(0));
-      from = padded;
-    }
-    const typename V::Tag d;
-    V grad[2][3];
+  // For pixels without steps.
+  DIFFOPS_INLINE void AddAlone(const int* faces, int column, int y) {
+    Pixels pixels(*this, faces, column, y);
     if constexpr (kSource == Source::kSlopes) {
-      const hn::RebindToSigned<decltype(d)> offsets;
-      for (int i = 0; i < 6; ++i) {
-        grad[i / 3][i % 3] =
-            hn::GatherIndex(d, from + i, hn::Mul(hn::Iota(offsets, 0), hn::Set(offsets, 6)));
-      }
-      return SlopesGradient(surface, grad[0], grad[1]);
+      V g[6];
+      image_.LoadGrad(X(column), y, g);
+      image_.AddToVertices(pixels.faces,
+                           SlopesGradient(pixels.surface, {g[0], g[1], g[2]}, {g[3], g[4], g[5]}));
     } else {
-      hn::LoadInterleaved3(d, from, grad[0][0].raw, grad[0][1].raw, grad[0][2].raw);
-      CornerGradients<V> gradients = InteriorGradient(surface, grad[0]);
-      const V grad_depth = hn::LoadN(d, io_.depths + first_pixel_ + Pixel(x, y), count);
-      if (Any(!(grad_depth == V(0)))) PushDepth(surface, grad_depth, gradients);
-      return gradients;
+      ReadGrad(pixels, y, true, false);
+      const PixelGradient<kSource, V> gradient(pixels.surface, pixels.grad);
+      image_.AddToVertices(pixels.faces, gradient.template Total<false>());
     }
   }
 
-  // For lanes that hold one face, and would otherwise queue to add to the same three vertices.
-  DIFFOPS_INLINE void AddSumOfLanes(const FaceLanes<T>& faces,
-                                    const CornerGradients<V>& gradients) {
-    for (int i = 0; i < 3; ++i) {
-      for (int k = 0; k < 4; ++k) {
-        if (k == 2 && kSource != Source::kFragments) continue;
-        vertex_sums_[faces.Row(i, 0, 4) + k] += gradients.of[i][k].Sum();
-      }
-    }
-  }
-
-  void AddColorInterior(const int* ids, int x, int y) {
-    const FaceLanes<T> faces(mesh_, ids);
-    const Surface<V> surface = centres_.SurfaceAt(faces.corners, x, y);
-    const auto [b1, b2] = Weights<V>::Of(surface.beta);
-    const V weights[3] = {V(1) - b1 - b2, b1, b2};
-    const T* grad = grad_ + Pixel(x, y) * channels();
-    if (faces.uniform && kChannels) return AddInteriorOfOneFace(faces, surface, weights, grad);
-
-    V shade[3];
-    Shades(
-        faces,
-        [&](int lane, const T* color) HWY_ATTR { return DotGrad(Pixel(x + lane, y), color); },
-        shade);
-    faces.AddToVertices(InteriorGradient(surface, shade), faces.valid, vertex_sums_);
-    T weight[3][kCount];
-    for (int i = 0; i < 3; ++i) weights[i].Store(weight[i]);
-    ForEachBit(faces.valid, [&](int lane) HWY_ATTR {
-      const T* __restrict from = grad + lane * channels();
-      for (int i = 0; i < 3; ++i) {
-        T* __restrict to = color_sums_ + faces.Row(i, lane, channels());
-        for (int c = 0; c < channels(); ++c) to[c] += weight[i][lane] * from[c];
-      }
-    });
-  }
-
-  DIFFOPS_INLINE void AddInteriorOfOneFace(const FaceLanes<T>& faces, const Surface<V>& surface,
-                                           const V (&weights)[3], const T* grad) {
-    const typename V::Tag d;
-    V g[4], shade[3] = {V(0), V(0), V(0)};
-    if (kChannels == 1) g[0] = V::Load(grad);
-    if (kChannels == 3) hn::LoadInterleaved3(d, grad, g[0].raw, g[1].raw, g[2].raw);
-    if (kChannels == 4) hn::LoadInterleaved4(d, grad, g[0].raw, g[1].raw, g[2].raw, g[3].raw);
-    for (int i = 0; i < 3; ++i) {
-      const int64_t row = faces.Row(i, 0, kChannels);
-      for (int c = 0; c < kChannels; ++c) {
-        shade[i] = MulAdd(g[c], V(mesh_.colors[row + c]), shade[i]);
-        color_sums_[row + c] += (weights[i] * g[c]).Sum();
-      }
-    }
-    AddSumOfLanes(faces, InteriorGradient(surface, shade));
-  }
-
-  DIFFOPS_INLINE void AddPair(int x, int y, int dx, int dy, int a, int b) {
-    if (kSource != Source::kColors &&
-        !io_.Counts(first_pixel_ + Pixel(x, y), first_pixel_ + Pixel(x + dx, y + dy), dy)) {
-      return;
-    }
-    if (a == kNoFace) return AddBoundary(x + dx, y + dy, -dx, -dy, b, a);
-    if (b == kNoFace) return AddBoundary(x, y, dx, dy, a, b);
-    if (pairs_.Append(x, y, dx, dy, a, b)) DropWelded();
-  }
-
-  DIFFOPS_INLINE void AddBoundary(int x, int y, int dx, int dy, int a, int b) {
-    if (boundaries_.Append(x, y, dx, dy, a, b)) AddBoundaries();
-  }
-
-  HWY_NOINLINE void DropWelded() {
-    const Pairs& pairs = pairs_.Drain();
-    const Side a(*this, pairs, false), b(*this, pairs, true);
-    const Mask<T> welded = a.faces.WeldedTo(b.faces, a.ray.reach, b.ray.reach);
-    ForEachBit(a.faces.valid & ~welded.Bits(), [&](int i) HWY_ATTR {
-      AddBoundary(pairs.x[i], pairs.y[i], pairs.dx[i], pairs.dy[i], pairs.a[i], pairs.b[i]);
-    });
-  }
-
-  HWY_NOINLINE void AddBoundaries() {
-    const Pairs& pairs = boundaries_.Drain();
-    const Side a(*this, pairs, false), b(*this, pairs, true);
-    const Mask<T> both = Mask<T>::FromBits(b.faces.valid);
-    uint32_t a_is_earlier = 0;
-    int64_t at_a[kCount], at_b[kCount];
-    for (int i = 0; i < kCount; ++i) {
-      a_is_earlier |= uint32_t{pairs.a[i] < pairs.b[i]} << i;
-      at_a[i] = Pixel(pairs.x[i], pairs.y[i]);
-      at_b[i] = Pixel(pairs.x[i] + pairs.dx[i], pairs.y[i] + pairs.dy[i]);
-    }
-    BoundarySides<V> sides =
-        Classify(a.ray, b.ray, Mask<T>::FromBits(a_is_earlier),
-                 [&]() HWY_ATTR { return ShareAPosition(a.faces.corners, b.faces.corners); });
-    sides.a = {Select(both, sides.a.t, a.ray.reach), sides.a.owned | (!both), sides.a.shared & both,
-               sides.a.intersection & both};
-
-    const V jump = Jump(a, b, sides, at_a, at_b);
-    PushSide(a, b, sides.a, jump);
-    PushSide(b, a, sides.b, -jump);
-  }
-
-  // How much the loss grows as each boundary moves one pixel from a towards b.
-  DIFFOPS_INLINE V Jump(const Side& a, const Side& b, const BoundarySides<V>& sides,
-                        const int64_t* at_a, const int64_t* at_b) const {
-    const Mask<T> both = Mask<T>::FromBits(b.faces.valid);
-    const auto with_mean_grad = [&](int i, const T* color) HWY_ATTR {
-      return T(0.5) * (DotGrad(at_a[i], color) + DotGrad(at_b[i], color));
-    };
-    const auto background = [&](int64_t pixel) { return background_ + pixel * channels(); };
-    if constexpr (kSource == Source::kColors) {
-      V shade_a[3], shade_b[3];
-      Shades(a.faces, with_mean_grad, shade_a);
-      Shades(b.faces, with_mean_grad, shade_b);
-      const V behind = Gather(a.faces.valid & ~b.faces.valid, [&](int i) HWY_ATTR {
-        return T(0.5) *
-               (DotGrad(at_a[i], background(at_a[i])) + DotGrad(at_b[i], background(at_b[i])));
-      });
-      return ShadeAtBoundary(a.surface, a.ray, sides.a, shade_a) -
-             Select(both, ShadeAtBoundary(b.surface, b.ray, sides.b, shade_b), behind);
-    } else if constexpr (kSource == Source::kShaded) {
-      return Gather(a.faces.valid, [&](int i) HWY_ATTR {
-        return with_mean_grad(i, background(at_a[i])) - with_mean_grad(i, background(at_b[i]));
-      });
-    } else {
-      const auto growth = [&](const Side& side, const Boundary<V>& boundary,
-                              const int64_t* at) HWY_ATTR {
-        V grad[3];
-        for (int k = 0; k < 3; ++k) {
-          grad[k] = Gather(side.faces.valid, [&](int i) { return grad_[3 * at[i] + k]; });
+  // Finds the gradient to the fragments. With colours, it also adds to theirs if the pixels are the
+  // tile's own, and leaves them for the neighbours if it `records`.
+  DIFFOPS_INLINE void ReadGrad(Pixels& pixels, int y, bool is_own, bool records) {
+    const int x = X(pixels.column);
+    const FaceLanes<T>& faces = pixels.faces;
+    FragmentGrad<V>& to = pixels.grad;
+    if constexpr (kSource == Source::kFragments) {
+      image_.LoadGrad(x, y, to.weights);
+      to.depth =
+          LoadSome(typename V::Tag(), image_.io.depths + image_.first_pixel + image_.Pixel(x, y),
+                   image_.scene.width - x);
+    } else if constexpr (kHasColors) {
+      const Weights<V> weights = Weights<V>::Of(pixels.surface.beta);
+      if (is_own) image_.AddToColors(faces, weights, x, y);
+      if constexpr (kChannels > 0) {
+        V g[kChannels], colors[kChannels][3];
+        image_.LoadGrad(x, y, g), image_.LoadColors(faces, colors);
+        to.weights[0] = to.weights[1] = to.weights[2] = V(0);
+        for (int c = 0; c < kChannels; ++c) {
+          for (int i = 0; i < 3; ++i) to.weights[i] = MulAdd(g[c], colors[c][i], to.weights[i]);
+          if (!records) continue;
+          weights.Blend(colors[c][0], colors[c][1], colors[c][2])
+              .Store(RowAt(y).color[c] + pixels.column);
+          g[c].Store(RowAt(y).grad[c] + pixels.column);
         }
-        const V grad_depth =
-            Gather(side.faces.valid, [&](int i) { return io_.depths[first_pixel_ + at[i]]; });
-        return GrowthToBoundary(side.surface, side.ray, boundary, grad, grad_depth);
-      };
-      return growth(a, sides.a, at_a) - Select(both, growth(b, sides.b, at_b), V(0));
+      } else {
+        const auto dot = [&](int lane, const T* color)
+                             HWY_ATTR { return image_.DotGrad(image_.Pixel(x + lane, y), color); };
+        image_.Shades(faces, is_own ? faces.valid : 0, dot, to.weights);
+        if (records) RecordColors(pixels, weights, y);
+      }
     }
   }
 
-  DIFFOPS_INLINE void PushSide(const Side& side, const Side& other, const Boundary<V>& boundary,
-                               V jump) {
-    CornerGradients<V> gradients;
-    PushBoundary(side.surface, side.ray, boundary, jump, other.surface.depth_x,
-                 other.surface.depth_y, gradients);
-    side.faces.AddToVertices(
-        gradients, (boundary.owned | boundary.shared).Bits() & side.faces.valid, vertex_sums_);
+  DIFFOPS_INLINE void RecordColors(const Pixels& pixels, Weights<V> weights, int y) {
+    const int64_t channels = image_.channels();
+    T b1[kCount], b2[kCount];
+    weights.b1.Store(b1), weights.b2.Store(b2);
+    ForEachBit(pixels.faces.valid, [&](int lane) HWY_ATTR {
+      const int column = pixels.column + lane;
+      if (column < kMargin - 1 || column > kMargin + width_) return;
+      const auto row = [&](int i) {
+        return image_.mesh.colors + pixels.faces.Row(i, lane, channels);
+      };
+      const T *c0 = row(0), *c1 = row(1), *c2 = row(2);
+      T* __restrict to = ColorAt(column, y);
+      for (int c = 0; c < channels; ++c) {
+        to[c] = Weights<T>{b1[lane], b2[lane]}.Blend(c0[c], c1[c], c2[c]);
+      }
+    });
   }
 
-  const Scene<T>& scene_;
-  const Mesh<T> mesh_;
-  const Centres<T>& centres_;
-  const MeshGradients<T>& io_;
-  const int64_t first_pixel_;
-  const T *const grad_, *const background_;
-  T *const vertex_sums_, *const color_sums_;
-  Pairs pairs_, boundaries_;
+  DIFFOPS_INLINE void Record(const Pixels& pixels, int y) {
+    Row& row = RowAt(y);
+    const Surface<V>& s = pixels.surface;
+    const int column = pixels.column;
+    // A face with a bad index shows nothing.
+    ForEachBit(~pixels.faces.valid & kEveryLane<T>,
+               [&](int i) { FacesOf(y)[column + i] = std::min(FacesOf(y)[column + i], kNoFace); });
+    for (int i = 0; i < 3; ++i) std::copy_n(pixels.faces.index[i], kCount, row.index[i] + column);
+    s.depth.Store(row.depth[0] + column);
+    s.depth_x.Store(row.depth[1] + column), s.depth_y.Store(row.depth[2] + column);
+    DIFFOPS_UNROLL
+    for (int d = 0; d < kDirections; ++d) ReachTowards(s, d).Store(row.reach[d] + column);
+    Select(image_.Thin(s, pixels.faces), V(1), V(0)).Store(row.thin + column);
+  }
+
+  HWY_NOINLINE void AddSteps(int y) {
+    const Waiting& waiting = waiting_[y & 1];
+    for (int i = 0; i < waiting.count; ++i) {
+      const Pixels& pixels = waiting.pixels[i];
+      PixelGradient<kSource, V> gradient(pixels.surface, pixels.grad);
+      AddStep<0>(pixels, y, gradient), AddStep<1>(pixels, y, gradient);
+      AddStep<2>(pixels, y, gradient), AddStep<3>(pixels, y, gradient);
+      image_.AddToVertices(pixels.faces, gradient.Total());
+    }
+  }
+
+  template <int kDirection>
+  DIFFOPS_INLINE void AddStep(const Pixels& pixels, int y, PixelGradient<kSource, V>& gradient) {
+    const int dx = StepX(kDirection), dy = StepY(kDirection);
+    const int column = pixels.column, other = column + dx, x = X(column);
+    const Row &own = RowAt(y), &theirs = RowAt(y + dy);
+    const int *faces = FacesOf(y) + column, *other_faces = FacesOf(y + dy) + other;
+    const Mask<T> thin = V::Load(own.thin + column) > V(0);
+    const uint32_t same = EqualLanes<T>(faces, other_faces);
+    const uint32_t in_image = pixels.faces.valid & ~LanesHolding<T>(other_faces, kOutside);
+    if (!(in_image & (~same | thin.Bits()))) return;
+
+    const int64_t p = image_.Pixel(x, y), q = image_.Pixel(x + dx, y + dy);
+    uint32_t counts = in_image;
+    ForEachBit(image_.io.steps ? in_image : 0, [&](int i) {
+      const int64_t first = image_.first_pixel + i;
+      counts ^= uint32_t{!image_.io.Counts(first + p, first + q, dy)} << i;
+    });
+    const IntTag<T> d;
+    const auto of = [&](const int* values) HWY_ATTR { return hn::LoadU(d, values); };
+    const auto mask = [&](auto ints) HWY_ATTR { return MaskOfInts<T>(ints); };
+    Neighbour<V> neighbour = {Mask<T>::FromBits(in_image), Mask<T>::FromBits(counts),
+                              mask(hn::Ge(of(other_faces), hn::Zero(d))),
+                              mask(hn::Eq(of(other_faces), of(faces))),
+                              mask(hn::Gt(of(other_faces), of(faces)))};
+    for (int i = 0; i < 3; ++i) {
+      const auto is = [&](int k) HWY_ATTR {
+        return hn::Eq(of(pixels.faces.index[i]), of(theirs.index[k] + other));
+      };
+      neighbour.shares[i] = mask(hn::Or(hn::Or(is(0), is(1)), is(2)));
+    }
+    const auto read = [&](const T* values) HWY_ATTR { return V::Load(values + other); };
+    neighbour.profile = ProfileTowards(kDirection ^ 1, read(theirs.depth[0]), read(theirs.depth[1]),
+                                       read(theirs.depth[2]), read(theirs.reach[kDirection ^ 1]),
+                                       read(theirs.thin) > V(0));
+
+    const auto jump = [&](Mask<T> lanes) HWY_ATTR {
+      if constexpr (kHasColors && kChannels > 0) {
+        V sum(0);
+        for (int c = 0; c < kChannels; ++c) {
+          sum = MulAdd(V::Load(own.grad[c] + column) + read(theirs.grad[c]),
+                       V::Load(own.color[c] + column) - read(theirs.color[c]), sum);
+        }
+        return V(0.5f) * sum;
+      } else if constexpr (kHasColors) {
+        return GatherLanes<T>(lanes.Bits(), [&](int i) HWY_ATTR {
+          return JumpOfColors(ColorAt(column + i, y), ColorAt(other + i, y + dy), p + i, q + i);
+        });
+      } else {
+        return image_.ShadedJumps(p, q, kDirection, lanes.Bits());
+      }
+    };
+    const Mask<T> hard =
+        gradient.AddStep(kDirection, pixels.faces.corners.w,
+                         V::Load(own.reach[kDirection] + column), thin, neighbour, jump);
+    ForEachBit(hard.Bits(), [&](int i) HWY_ATTR {
+      boundaries_.Add(x + i, y, kDirection, faces[i], other_faces[i]);
+    });
+  }
+
+  DIFFOPS_INLINE T JumpOfColors(const T* own, const T* other, int64_t p, int64_t q) const {
+    const int64_t channels = image_.channels();
+    const T *own_grad = image_.grad + p * channels, *other_grad = image_.grad + q * channels;
+    V sums(0);
+    for (int64_t c = 0; c < channels; c += kCount) {
+      const auto of = [&](const T* row) HWY_ATTR {
+        return V(LoadSome(typename V::Tag(), row + c, channels - c));
+      };
+      sums = MulAdd(of(own_grad) + of(other_grad), of(own) - of(other), sums);
+    }
+    return T(0.5) * sums.Sum();
+  }
+
+  const Image& image_;
+  Boundaries<T, kSource, kChannels> boundaries_;
+  int left_, top_, width_;  // Of the tile.
+  int faces_[kBandHeight + 4][kPitch];
+  Row rows_[3];
+  Waiting waiting_[2];
+  PrivateVector<T> colors_;
 };
 
 template <class T, Source kSource, int kChannels>
@@ -341,10 +316,10 @@ void SumImages(const Cpu& cpu, const Scene<T>& scene, const MeshGradients<T>& io
   Arena arena(cpu.scratch);
   const PartialSums<T> sums(scene, io, arena);
   const Centres<T> centres(scene);
-  sums.Run(cpu, [&](int64_t image, int part, T* vertex_sums, T* color_sums) {
-    ImageGradient<T, kSource, kChannels> gradient(scene, io, centres, image, vertex_sums,
-                                                  color_sums);
-    sums.ForEachBand(part, scene.height, [&](int begin, int end) { gradient.AddRows(begin, end); });
+  sums.Run(cpu, [&](int64_t number, int part, TaskSums<T>& task) HWY_ATTR {
+    const ImageLanes<T, kSource, kChannels> image = {scene, io, centres, number, task};
+    BandGradient<T, kSource, kChannels> gradient(image);
+    sums.ForEachBand(part, scene.height, [&](int top, int end) { gradient.AddRows(top, end); });
     gradient.Finish();
   });
 }

@@ -1,6 +1,7 @@
 // Where the GPU's backward passes add their terms, and the steps before and after that.
 #pragma once
 
+#include "tf_ops/core/spills.cuh"
 #include "tf_ops/core/sums.cuh"
 #include "tf_ops/rasterise/scene.h"
 
@@ -12,16 +13,26 @@ struct MeshSums {
   static constexpr bool kQuick = std::is_same_v<Sums, AtomicSums<float>>;
   Sums vertices, colors;
   int64_t vertex_stride, color_stride;  // From one image to the next.
+  GpuSpills spills;                     // Of quick sums.
 };
 
-// The scratch of a deterministic pass.
+// The scratch of a pass.
 struct Totals {
-  unsigned long long *vertices, *colors;
+  unsigned long long *vertices, *colors;  // If it is deterministic.
+  GpuSpills spills;
 
   template <class T>
-  Totals(const Gpu& gpu, const MeshOutputs<T>& io, Arena& arena)
+  Totals(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>& io, Arena& arena)
       : vertices(arena.Take<unsigned long long>(gpu.deterministic ? io.vertex_elements : 0)),
-        colors(arena.Take<unsigned long long>(gpu.deterministic ? io.color_elements : 0)) {}
+        colors(arena.Take<unsigned long long>(gpu.deterministic ? io.color_elements : 0)) {
+    const bool shared = (io.vertex_elements && !scene.vertices.stride) ||
+                        (io.color_elements && !scene.colors.stride);
+    const int numbers =
+        3 * ((io.vertex_elements ? 4 : 0) + (io.color_elements ? scene.channels : 0));
+    spills =
+        GpuSpills::For<T>(gpu, double(scene.pixels()) * (shared ? scene.batch : 1),
+                          double(scene.pixels() + scene.face_count) * scene.batch * numbers, arena);
+  }
 };
 
 // Overwrites `io` with what add(MeshSums) adds, calling it twice if that is to be deterministic. An
@@ -47,7 +58,10 @@ void SumToMesh(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>& io, 
     Finish(gpu, vertices, io.vertex_elements);
     Finish(gpu, colors, io.color_elements);
   } else if constexpr (std::is_same_v<T, float>) {
-    add(MeshSums<AtomicSums<T>>{{io.vertices}, {io.colors}, vertex_stride, color_stride});
+    totals.spills.Around(gpu, [&] {
+      add(MeshSums<AtomicSums<T>>{
+          {io.vertices}, {io.colors}, vertex_stride, color_stride, totals.spills});
+    });
   } else {
     add_by(AnySums<T>::kAtomic);
   }

@@ -17,21 +17,6 @@ std::vector<Shape> RasteriseShapes(const Attributes&, const std::vector<Shape>& 
           sizes.Broadcast({sizes["H"], sizes["W"]})};
 }
 
-std::vector<Shape> DirtShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  for (const auto& [size, name] : {std::pair{"H", "height"}, {"W", "width"}, {"C", "channels"}}) {
-    const int64_t value = attributes.Int(name);
-    if (value < 0) Refuse("`", name, "` must not be negative, got ", value, ".");
-    sizes.Bind(size, value, name);
-  }
-  sizes.Match("background", inputs[kBackground], {"B", "H", "W", "C"});
-  sizes.Match("vertices", inputs[kVertices], {"B", "V", "4"});
-  sizes.Match("vertex_colors", inputs[kColors], {"B", "V", "C"});
-  sizes.Match("faces", inputs[kFaces], {"B", "F", "3"});
-  RequireSceneLimits(sizes);
-  return {Shape{{sizes["B"], sizes["H"], sizes["W"], sizes["C"]}}};
-}
-
 std::vector<Shape> MeshGradShapes(const Attributes&, const std::vector<Shape>& inputs) {
   Sizes sizes = MatchScene(inputs);
   MatchImages(sizes, inputs[kFaceIds], inputs[kGradPixels]);
@@ -47,27 +32,6 @@ int64_t RasteriseScratchBytes(const Call& call) {
 void RunRasterise(const Call& call) {
   WithScene(call, call.outputs[0], [&](const auto& device, const auto& scene, auto* pixels) {
     Rasterise(device, scene, {call.outputs[1].as<FaceId>(), pixels});
-  });
-}
-
-// DIRT's op has no output for the face ids, so they go at the start of its scratch.
-FaceId* TakeFaceIds(const Call& call, Arena& arena) {
-  const ImageSizes sizes = SizesOf(call.outputs[0].shape);
-  return arena.Take<FaceId>(CeilDiv(sizes.batch * sizes.pixels(), 2) * 2);  // Keeps the alignment.
-}
-
-int64_t DirtScratchBytes(const Call& call) {
-  Arena arena(nullptr);
-  TakeFaceIds(call, arena);
-  return arena.bytes() + RasteriseScratchBytes(call);
-}
-
-void RunDirt(const Call& call) {
-  WithScene(call, call.outputs[0], [&](auto device, const auto& scene, auto* pixels) {
-    Arena arena(device.scratch);
-    FaceId* face_ids = TakeFaceIds(call, arena);
-    device.scratch = static_cast<char*>(device.scratch) + arena.bytes();
-    Rasterise(device, scene, {face_ids, pixels});
   });
 }
 
@@ -112,13 +76,6 @@ void RunBackgroundGrad(const Call& call) {
 std::vector<Op> RasteriseOps() {
   const std::string floats = kWideFloatAttribute, indices = kIndicesAttribute;
   return {
-      {"Rasterise",
-       {"background: float", "vertices: float", "vertex_colors: float", "faces: int32"},
-       {"pixels: float"},
-       {"height: int", "width: int", "channels: int = 3"},
-       DirtShapes,
-       RunDirt,
-       DirtScratchBytes},
       {"Diffops>Rasterise",
        {"background: T", "vertices: T", "vertex_colors: T", "faces: Tindices"},
        {"pixels: T", "face_ids: int64"},

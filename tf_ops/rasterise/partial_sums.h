@@ -5,12 +5,42 @@
 #include <algorithm>
 
 #include "tf_ops/core/device.h"
+#include "tf_ops/core/spills.h"
 #include "tf_ops/rasterise/scene.h"
 
 namespace diffops {
 
 // An image's parts take turns at bands of this many rows.
 constexpr int kBandHeight = 16;
+
+// Where a task adds the gradients of its current image.
+template <class T>
+class TaskSums {
+ public:
+  T *vertices = nullptr, *colors = nullptr;
+
+  TaskSums(int coordinates, int64_t channels) : coordinates_(coordinates), channels_(channels) {}
+
+  // Follows the adding of `count` items' terms. vertex_of(item, corner) is where they went.
+  template <class VertexOf>
+  DIFFOPS_INLINE void Added(int64_t count, VertexOf vertex_of) {
+    const int64_t first = items_;
+    ForEachSpillingItem(first, items_ += count, [&](int64_t item) {
+      for (int corner = 0; corner < 3; ++corner) {
+        const int64_t vertex = vertex_of(item - first, corner);
+        spills_.Take(vertices + vertex * coordinates_, coordinates_);
+        spills_.Take(colors + vertex * channels_, channels_);
+      }
+    });
+  }
+
+  void Finish() { spills_.AddBack(); }
+
+ private:
+  const int64_t coordinates_, channels_;
+  int64_t items_ = 0;
+  Spills<T> spills_;
+};
 
 // A task is one part of each image in a group. It adds straight into the output where no other
 // task can, and otherwise into a copy of its own. The copies are added in order at the end.
@@ -23,8 +53,8 @@ class PartialSums {
     constexpr int64_t kEnoughTasks = 32, kSmallestTask = 4096;
     const int64_t vertices = std::max(scene.vertex_count, 1);
     const int64_t work = scene.batch * scene.pixels();
-    const int64_t coordinates = io.vertex_elements ? 4 : 0;
-    const int64_t channels = io.color_elements ? scene.channels : 0;
+    const int64_t coordinates = coordinates_ = io.vertex_elements ? 4 : 0;
+    const int64_t channels = channels_ = io.color_elements ? scene.channels : 0;
     const bool shared =
         (coordinates && !scene.vertices.stride) || (channels && !scene.colors.stride);
 
@@ -52,7 +82,7 @@ class PartialSums {
     }
   }
 
-  // Calls add(image, part, vertex_sums, color_sums) for each part of each image, then sums up.
+  // Calls add(image, part, TaskSums&) for each part of each image, then sums up.
   template <class Add>
   void Run(const Cpu& cpu, Add add) const {
     if (batch_ == 0) {
@@ -63,14 +93,17 @@ class PartialSums {
     cpu.ParallelFor(groups_ * parts_, [&](int64_t task) {
       const int64_t group = task / parts_, first = group * images_per_group_;
       const int part = task % parts_;
+      TaskSums<T> own(coordinates_, channels_);
       for (int64_t image = first; image < std::min(first + images_per_group_, batch_); ++image) {
         const auto prepare = [&](const Sums& sums) {
           T* to = sums.shared ? sums.Copy(0, task) : sums.Copy(image, part);
           if (!sums.shared || image == first) std::fill_n(to, sums.size, T(0));
           return to;
         };
-        add(image, part, prepare(vertices_), prepare(colors_));
+        own.vertices = prepare(vertices_), own.colors = prepare(colors_);
+        add(image, part, own);
       }
+      own.Finish();
     });
     AddCopies(cpu, vertices_), AddCopies(cpu, colors_);
   }
@@ -111,7 +144,7 @@ class PartialSums {
 
   int64_t batch_, images_per_group_ = 0, groups_ = 0;
   MeshOutputs<T> io_;
-  int parts_ = 0;
+  int parts_ = 0, coordinates_ = 0, channels_ = 0;
   Sums vertices_ = {}, colors_ = {};
 };
 

@@ -113,7 +113,25 @@ enum class Source {
   kColors,     // The colours that Rasterise drew.
   kFragments,  // The barycentrics and the depths.
   kSlopes,     // The barycentrics' slopes.
-  kShaded,     // Any image shaded from the fragments. It takes the place of the background.
+  kShaded,     // Any image shaded from the fragments.
+};
+
+// Directions 0 to 3 are left, right, up and down.
+constexpr int kDirections = 4;
+DIFFOPS_INLINE int StepX(int direction) { return direction < 2 ? direction * 2 - 1 : 0; }
+DIFFOPS_INLINE int StepY(int direction) { return direction < 2 ? 0 : direction * 2 - 5; }
+
+// What a shader made of the fragments, and how to tell what it would make of a pixel's fragment at
+// a neighbour's place. With neither `moved` nor `background`, the place makes no difference.
+template <class T>
+struct Shading {
+  Batched<const T> image;
+  // At each pixel, what it makes of the fragment of the neighbour in each direction.
+  Batched<const T> moved[kDirections];
+  // `image` is drawn over this, where `face_ids` has a face.
+  Batched<const T> background;
+  Batched<const FaceId> face_ids;
+  bool has_alpha;  // As a last channel of `image`, beyond the background's.
 };
 
 // A step leads from a pixel to its right or lower neighbour, so a call has [batch, height, width,
@@ -127,6 +145,8 @@ struct MeshGradients : MeshOutputs<T> {
   const FaceId* face_ids;
   const T *pixels, *depths;
   const uint8_t* steps;  // If not null, the boundaries count only on steps that are not 0 here.
+  Shading<T> shading;
+  bool all_thin;  // Whether to take every face as thin, and so do without the interior term.
 
   // `p` and `q` are neighbouring pixels, counted through the batch.
   DIFFOPS_INLINE bool Counts(int64_t p, int64_t q, bool vertical) const {

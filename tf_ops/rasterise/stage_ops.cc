@@ -1,4 +1,4 @@
-// The ops that render in stages: fragments, their slopes, interpolation and deferred shading.
+// The ops that render in stages: fragments, their slopes and interpolation.
 #include "tf_ops/rasterise/calls.h"
 #include "tf_ops/rasterise/interpolate.h"
 
@@ -15,22 +15,14 @@ Sizes MatchMesh(const std::vector<Shape>& inputs) {
   return sizes;
 }
 
-// Whether an optional input, which is a list, is there.
-bool Has(const Attributes& attributes, std::string_view length) {
-  if (attributes.Int(length) > 1) {
-    Refuse("`", length, "` must be 0 or 1, got ", attributes.Int(length), ".");
-  }
-  return attributes.Int(length);
-}
-
 // Returns body(device, scene), for images of the shape of `face_ids`.
 template <class Body>
-auto WithMesh(const Call& call, const Tensor& face_ids, Body body, const Tensor* image = nullptr) {
+auto WithMesh(const Call& call, const Tensor& face_ids, Body body) {
   const Tensor& vertices = call.inputs[kPositions];
   return WithDeviceAndFloat(call, vertices.dtype, [&](const auto& device, auto type) {
     using T = typename decltype(type)::type;
-    const ImageSizes sizes = image ? SizesOf(image->shape) : SizesOf(face_ids.shape, 0);
-    return body(device, SceneOf<T>(sizes, image, &vertices, nullptr, call.inputs[kTriangles]));
+    return body(device, SceneOf<T>(SizesOf(face_ids.shape, 0), nullptr, &vertices, nullptr,
+                                   call.inputs[kTriangles]));
   });
 }
 
@@ -92,13 +84,6 @@ void RunSteps(const Call& call) {
   });
 }
 
-std::vector<Shape> ShadeShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("the fragments", inputs[1 + kIds], {"H", "W"});
-  MatchWhole(sizes, {{"shader(fragments)", inputs[0], {"H", "W", "C"}}});
-  return {inputs[0]};
-}
-
 template <Source kSource>
 std::vector<Shape> VertexGradShapes(const Attributes& attributes,
                                     const std::vector<Shape>& inputs) {
@@ -111,15 +96,9 @@ std::vector<Shape> VertexGradShapes(const Attributes& attributes,
     return {inputs[kPositions]};
   }
   const Shape& steps = Has(attributes, "masks") ? rest[2] : unknown;
-  if (kSource == Source::kFragments) {
-    MatchWhole(sizes, {{"face_ids", inputs[kIds], {"H", "W"}},
-                       {"grad_barycentrics", rest[0], {"H", "W", "3"}},
-                       {"grad_depth", rest[1], {"H", "W"}}});
-  } else {
-    MatchWhole(sizes, {{"face_ids", inputs[kIds], {"H", "W"}},
-                       {"grad", rest[0], {"H", "W", "C"}},
-                       {"image", rest[1], {"H", "W", "C"}}});
-  }
+  MatchWhole(sizes, {{"face_ids", inputs[kIds], {"H", "W"}},
+                     {"grad_barycentrics", rest[0], {"H", "W", "3"}},
+                     {"grad_depth", rest[1], {"H", "W"}}});
   RequireShape("steps", steps, sizes.Broadcast({sizes["H"], sizes["W"], 2}));
   return {inputs[kPositions]};
 }
@@ -133,17 +112,16 @@ int64_t VertexGradScratch(const Call& call) {
 template <Source kSource>
 void RunVertexGrad(const Call& call) {
   const Tensor* rest = &call.inputs[kRest];
-  constexpr bool kFragments = kSource == Source::kFragments, kShaded = kSource == Source::kShaded;
-  const bool edges = kFragments ? call.attributes.Bool("edges") : kShaded;
+  constexpr bool kFragments = kSource == Source::kFragments;
+  const bool edges = kFragments && call.attributes.Bool("edges");
   const bool masked = edges && call.attributes.Int("masks");
-  const auto run = [&](const auto& device, const auto& scene) {
+  WithMesh(call, call.inputs[kIds], [&](const auto& device, const auto& scene) {
     MeshGrad(
         device, scene,
         {MeshOutputsOf(scene, &call.outputs[0], nullptr), kSource, edges,
          call.inputs[kIds].as<FaceId>(), DataOf(scene, rest[0]),
          kFragments ? DataOf(scene, rest[1]) : nullptr, masked ? rest[2].as<uint8_t>() : nullptr});
-  };
-  WithMesh(call, call.inputs[kIds], run, kShaded ? rest + 1 : nullptr);
+  });
 }
 
 // The last is the background, or in the backward pass the gradient.
@@ -267,20 +245,6 @@ std::vector<Op> StageOps() {
        {floats, indices},
        MapShapes<2>,
        RunSteps},
-      // Passes `image` on. Its gradient moves the boundaries between the fragments.
-      {"Diffops>Shade",
-       {"image: Timage", vertices, faces, ids, steps},
-       {"output: Timage"},
-       {floats, "Timage: {float, double, half, bfloat16}", indices, masks},
-       ShadeShapes,
-       nullptr},
-      {"Diffops>ShadeGrad",
-       {vertices, faces, ids, "grad: T", "image: T", steps},
-       {"grad_vertices: T"},
-       {floats, indices, masks},
-       VertexGradShapes<Source::kShaded>,
-       RunVertexGrad<Source::kShaded>,
-       VertexGradScratch},
       {"Diffops>Interpolate",
        {"attributes: T", faces, ids, "weights: T", "background: backgrounds * T"},
        {"output: T"},

@@ -55,7 +55,7 @@ __device__ __forceinline__ StepKind KindOf(const Shown<T>& a, const Shown<T>& b,
   const Ray<T> from_a(a.surface, dx, dy), from_b(b.surface, -dx, -dy);
   const int common = CommonVertices(a.index, b.index);
   if (Welded(from_a.reach, from_b.reach, common >= 1, common >= 2)) return kSmoothStep;
-  const Boundary<T> boundary = Classify(from_a, from_b, a.face < b.face, [&] {
+  const Boundary<T> boundary = Classify<T>(from_a, from_b, a.face < b.face, [&] {
                                  return ShareAPosition(a.corners, b.corners);
                                }).a;
   return boundary.intersection ? kIntersectionStep : boundary.shared ? kSmoothStep : kOwnedStep;

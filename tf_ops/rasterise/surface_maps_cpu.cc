@@ -55,7 +55,7 @@ void ClassifyLanes(const Mesh<T>& mesh, const Centres<T>& centres, const int* fr
   const Ray<V> from_a(centres.SurfaceAt(a.corners, x, y), V(dx), V(dy));
   const Ray<V> from_b(centres.SurfaceAt(b.corners, x + dx, y + dy), V(-dx), V(-dy));
   // Which of the two owns a boundary does not matter here.
-  const Boundary<V> boundary = Classify(from_a, from_b, V(0) < V(1), [&]() HWY_ATTR {
+  const Boundary<V> boundary = Classify<V>(from_a, from_b, V(0) < V(1), [&]() HWY_ATTR {
                                  return ShareAPosition(a.corners, b.corners);
                                }).a;
   const uint32_t both = a.valid & b.valid & ~a.WeldedTo(b, from_a.reach, from_b.reach).Bits();

@@ -104,10 +104,8 @@ class Tile {
 
     DIFFOPS_INLINE Face(const Mesh<T>& mesh, int id) : id(id) {
       mesh.Indices(id, index);
-      corners = BroadcastCorners<V>(mesh, index);
-      const DepthPlane<T> scalar(BroadcastCorners<T>(mesh, index));
-      plane.base = V(scalar.base);
-      for (int i = 0; i < 3; ++i) plane.offset[i] = V(scalar.offset[i]);
+      corners = Sorted(BroadcastCorners<V>(mesh, index));
+      plane = DepthPlane<V>(corners);
     }
   };
 
@@ -117,13 +115,11 @@ class Tile {
 
   // No fragment of the face is nearer, even after rounding: its depth is a weighted mean of the
   // corners'. That fails behind the eye, and so near it that products underflow.
-  DIFFOPS_INLINE static T Nearest(const Corners<T>& c) {
-    if (Least(c.w) < T(1e-6)) return -1;
-    const DepthPlane<T> plane(c);
-    const T offsets[3] = {plane.offset[0] / c.w[0], plane.offset[1] / c.w[1],
-                          plane.offset[2] / c.w[2]};
-    const T least = Least(offsets);
-    return std::max(T(-1), plane.base + (least - T(1e-5) * Abs(least)));
+  DIFFOPS_INLINE static V Nearest(const Face& face) {
+    const auto &w = face.corners.w, &offset = face.plane.offset;
+    const V least = Least<V>({offset[0] / w[0], offset[1] / w[1], offset[2] / w[2]});
+    return Select(Least(w) < V(T(1e-6)), V(-1),
+                  Max(V(-1), face.plane.base + (least - V(T(1e-5)) * Abs(least))));
   }
 
   // Which of a row of rectangles, one for each lane and the first at (x, y), a face may touch.
@@ -140,7 +136,7 @@ class Tile {
 
   HWY_NOINLINE void DrawLarge(const Mesh<T>& mesh, int id, int x0, int y0, int x1, int y1) {
     const Face face(mesh, id);
-    const V nearest(Nearest(BroadcastCorners<T>(mesh, face.index)));
+    const V nearest = Nearest(face);
     if ((x1 - x0) * (y1 - y0) < kHugeArea) return DrawVisible(mesh, face, nearest, x0, y0, x1, y1);
     for (int y = y0 / kPatch * kPatch; y <= y1; y += kPatch) {
       for (int x = x0 / kPatch * kPatch; x <= x1; x += kCount * kPatch) {
@@ -205,7 +201,7 @@ class Tile {
 
   HWY_NOINLINE void ApplyFillRule(const Mesh<T>& mesh, const int (&index)[3], int x, int y,
                                   uint32_t lanes, T* signs) const {
-    const Corners<T> corners = BroadcastCorners<T>(mesh, index);
+    const Corners<T> corners = Sorted(BroadcastCorners<T>(mesh, index));
     ForEachBit(lanes, [&](int i) {
       signs[i] = CommonSignOnEdge(corners, Edges<T>(corners, x_[x][i], y_[y][i]));
     });

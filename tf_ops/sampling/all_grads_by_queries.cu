@@ -187,6 +187,7 @@ __global__ void __launch_bounds__(kPatchThreads, kPatchesAtOnce)
       Sort<kGroups>(patch, first_point, starts, taps);
       const int group = FreshThreadIndex() / kLanes;
       SumSegments<kLanes, kWide>(patch, starts[group], starts[group + 1], sums_of_slice);
+      patch.Spill(starts[kGroups], sums_of_slice);
       __syncthreads();
 #pragma unroll
       for (int t = 0; t < kTapsPerThread; ++t) {

@@ -52,7 +52,7 @@ int64_t SampleGradScratch(const Gpu& gpu, const Sampling& s) {
   if (!cuda::HasValue(s) || !cuda::HasPoints(s)) return 0;
   Arena arena(nullptr);
   if (gpu.deterministic) arena.Take<Wide<T>>(2 * s.slices());
-  cuda::ReserveForValueGrad<T>(s, gpu.deterministic, arena);
+  cuda::ReserveForValueGrad<T>(gpu, s, arena);
   return arena.bytes();
 }
 

@@ -38,6 +38,6 @@ void AllGradsByQueries(const Gpu&, const Sampling&, const PatchPlan&, SamplingIn
 
 // Takes from `scratch` what ValueGradByQueries will.
 template <class T>
-void ReserveForValueGrad(const Sampling&, bool deterministic, Arena& scratch);
+void ReserveForValueGrad(const Gpu&, const Sampling&, Arena& scratch);
 
 }  // namespace diffops::cuda

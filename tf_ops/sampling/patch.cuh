@@ -5,6 +5,7 @@
 // shortens runs.
 #pragma once
 
+#include "tf_ops/core/spills.cuh"
 #include "tf_ops/core/sums.cuh"
 #include "tf_ops/sampling/lane_channels.cuh"
 #include "tf_ops/sampling/points.cuh"
@@ -14,6 +15,8 @@ namespace diffops::cuda {
 constexpr int kPatchThreads = 512, kTapsPerThread = 2, kPatchesAtOnce = 2;
 // Corners that are outside are counted in spare slots after these, which saves a branch.
 constexpr int kSlots = 4096;
+// A pass adds to a pixel at most once for each group of lanes, of which there are about a hundred.
+constexpr int kPassesToASpill = 32;
 
 template <class A>
 struct alignas(2 * sizeof(A)) Corner {
@@ -30,6 +33,7 @@ struct PatchPlan {
   Divisor by_pass_points, by_chunks, by_patches, by_slices;
   int64_t first_slice;
   bool sums_like_value;  // Laid out as the value, not as [slice - first_slice, S, D].
+  GpuSpills spills;
 
   int64_t Blocks() const {
     return int64_t{by_slices.value()} * by_patches.value() * by_chunks.value();
@@ -145,6 +149,18 @@ struct Patch {
     const bool has = i < queries && point < s.points;
     i = min(i, queries - 1), point = min(point, s.points - 1);
     return has;
+  }
+
+  // Now and then spills the pixel of one of a pass's `count` sorted corners. `sums` are the
+  // slice's.
+  __device__ __forceinline__ void Spill(int count, float* sums) const {
+    if (!plan.spills.on() || FreshThreadIndex() >= kWarp) return;
+    const unsigned random = __shfl_sync(kAllLanes, RandomBits(), 0);
+    if (random % kPassesToASpill || count == 0) return;
+    const unsigned key = shared.corners[random / kPassesToASpill % count].key;
+    float* row = RowOf(sums, key >> plan.query_bits, plan.row_bytes);
+    const int end = min(first_channel + 4 * plan.row_fours, s.channels);
+    for (int c = first_channel + FreshThreadIndex(); c < end; c += kWarp) plan.spills.Take(row + c);
   }
 
   __device__ __forceinline__ void ClearCounts() const {

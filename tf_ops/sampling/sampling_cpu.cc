@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "tf_ops/core/spills.h"
 #include "tf_ops/sampling/levels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -145,11 +146,26 @@ class PartGradient {
         if (s.pixels) DotCorners(item_, value_, grad_.data(), dots_.data());
         item_.WritePointGradients(dots_.data(), grad_weights_.data(), out_);
       }
-      if (sums) AddToPixels(sums);
+      if (sums) AddToPixels(sums), Spill(rank, sums);
     }
   }
 
+  // Follows the last Run that adds to the sums.
+  void Finish() { spills_.AddBack(); }
+
  private:
+  DIFFOPS_INLINE void Spill(int64_t rank, A* sums) {
+    const Sampling& s = item_.s;
+    ForEachSpillingItem(rank * s.points, (rank + 1) * s.points, [&](int64_t tap) HWY_ATTR {
+      item_.ForEachTap([&](int point, auto corner_of) HWY_ATTR {
+        for (int k = 0; point == tap - rank * s.points && k < 4; ++k) {
+          if (!corner_of(k).inside) continue;
+          spills_.Take(sums + int64_t{corner_of(k).pixel} * s.pixel_stride(), s.channels);
+        }
+      });
+    });
+  }
+
   DIFFOPS_INLINE void AddToPixels(A* sums) {
     const int64_t stride = item_.s.pixel_stride();
     if (part_.count > 1) item_.KeepToPart();
@@ -176,6 +192,7 @@ class PartGradient {
   const SlicePart part_;
   Item<T> item_;
   PrivateVector<A> grad_, grad_weights_, dots_;
+  Spills<A> spills_;
 };
 
 // Every pixel receives its terms from one thread, in the same order however many parts there are.
@@ -216,6 +233,7 @@ void GradientOfPart(const Cpu& cpu, const Sampling& s, const Level* levels, Samp
     ++idle;
     break;
   }
+  gradient.Finish();
   if constexpr (sizeof(T) == 2) {
     for_each_pixel([&](int64_t at) HWY_ATTR {
       Convert(sums + at, s.channels, out.value + slice.first_value + at);

@@ -50,6 +50,7 @@ __global__ void __launch_bounds__(kPatchThreads, sizeof(T) == 8 ? 1 : kPatchesAt
     }
     __syncthreads();
     patch.ClearCounts();
+    if constexpr (std::is_same_v<Sum, float>) patch.Spill(total, patch.SumsIn(all_sums));
 
     // An odd share keeps the groups of a warp in different banks.
     const int share = (total + groups - 1) / groups | 1;
@@ -135,11 +136,21 @@ Sum* TakeSums(const Sampling& s, Arena& scratch) {
   return scratch.Take<Sum>(SlicesPerRound<Sum>(s) * s.pixels * s.channels);
 }
 
+template <class T>
+GpuSpills TakeSpills(const Gpu& gpu, const Sampling& s, Arena& scratch) {
+  // Sorting joins at least 16 of a pixel's terms in most additions. A pass has 256 taps or more,
+  // unless there are few queries.
+  const double taps = double(s.queries) * s.points, passes = taps / 256 * s.slices();
+  return GpuSpills::For<Wide<T>>(gpu, taps / s.levels / 16,
+                                 passes * s.channels * kSpillPeriod / kPassesToASpill, scratch);
+}
+
 }  // namespace
 
 template <class T>
-void ReserveForValueGrad(const Sampling& s, bool deterministic, Arena& scratch) {
-  if (deterministic) {
+void ReserveForValueGrad(const Gpu& gpu, const Sampling& s, Arena& scratch) {
+  TakeSpills<T>(gpu, s, scratch);
+  if (gpu.deterministic) {
     TakeSums<long long>(s, scratch);
   } else if (sizeof(T) == 2) {
     TakeSums<float>(s, scratch);
@@ -158,6 +169,7 @@ void ValueGradByQueries(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in,
         PlanPatches<Wide<T>>(s, all ? kAllGradsChannels : kBlockChannels, all && s.softmax);
     plan.sums_like_value = kInPlace, plan.value_row_bytes = s.pixel_stride() * sizeof(T);
     plan.row_bytes = (kInPlace ? s.pixel_stride() : s.channels) * sizeof(Sum);
+    plan.spills = TakeSpills<T>(gpu, s, scratch);
     Sum* sums = kInPlace ? reinterpret_cast<Sum*>(out.value) : TakeSums<Sum>(s, scratch);
     const auto add = [&] {
       auto kernel = ValueGradByQueriesKernel<T, Arithmetic, false>;
@@ -174,7 +186,7 @@ void ValueGradByQueries(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in,
       const int64_t slices = std::min(per_round, s.slices() - plan.first_slice);
       plan.by_slices = Divisor(slices);
       FillBytes(gpu, sums, slices * s.pixels * s.channels, 0);
-      add();
+      plan.spills.Around(gpu, add);
       if constexpr (!kInPlace) {
         WithPackCount<T>(s.channels, [&](auto pack) {
           const int span = CeilDiv(8192, s.channels);
@@ -188,7 +200,7 @@ void ValueGradByQueries(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in,
 }
 
 #define DIFFOPS_DEFINE(T)                                                          \
-  template void ReserveForValueGrad<T>(const Sampling&, bool, Arena&);             \
+  template void ReserveForValueGrad<T>(const Gpu&, const Sampling&, Arena&);       \
   template void ValueGradByQueries(const Gpu&, const Sampling&, SamplingInputs<T>, \
                                    SamplingGradients<T>, const Wide<T>*, Arena);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)

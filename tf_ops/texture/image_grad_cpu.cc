@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "tf_ops/core/spills.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/texture/image_grad_cpu.cc"
 #include "hwy/foreach_target.h"
@@ -63,6 +65,20 @@ class RowQueue {
     count_ += __builtin_popcount(points), slots_ += V::kCount;
   }
 
+  // Follows Flush, for one of its points.
+  template <class Texels>
+  void Spill(const Texels& texels, int point, Spills<T>& spills) const {
+    for (int n = 0; n < count_; ++n) {
+      const int i = taken_[n];
+      for (int column = 0; point_[i] == point && column < 2; ++column) {
+        if (weight_[column][i] == 0) continue;
+        spills.Take(texels.At(level_[i], texel_[column][i]), texels.channels());
+      }
+    }
+  }
+
+  DIFFOPS_INLINE void Clear() { count_ = slots_ = 0; }
+
   // `grad` is that of point 0.
   template <class Texels>
   DIFFOPS_INLINE void Flush(const Texels& texels, const T* __restrict grad) {
@@ -77,7 +93,6 @@ class RowQueue {
         AddScaled(weight, from, channels, texels.At(level_[i], texel_[column][i]));
       }
     }
-    count_ = slots_ = 0;
   }
 
  private:
@@ -92,7 +107,7 @@ class RowQueue {
 // texture.
 template <int kChannels, class T>
 void AddToBand(const Lookups<T>& lookups, int64_t image, int64_t begin, int64_t end, int band,
-               int bands, const T* grad, Pyramid<T> pyramid) {
+               int bands, const T* grad, Pyramid<T> pyramid, Spills<T>& spills) {
   using V = Lanes<T>;
   const Texels<kChannels, T> texels(lookups, pyramid, image);
   const int64_t channels = texels.channels();
@@ -120,6 +135,11 @@ void AddToBand(const Lookups<T>& lookups, int64_t image, int64_t begin, int64_t 
       }
     }
     queue.Flush(texels, from);
+    const int64_t in_batch = image * lookups.points + begin;
+    ForEachSpillingItem(in_batch, in_batch + count, [&](int64_t point) HWY_ATTR {
+      queue.Spill(texels, point - in_batch, spills);
+    });
+    queue.Clear();
   }
 }
 
@@ -172,13 +192,15 @@ void GradToTexels(const Cpu& cpu, const Lookups<T>& lookups, const T* grad, T* g
   WithConstant<1, 2, 3, 4>(lookups.channels, [&](auto known) { add = AddToBand<known, T>; });
   cpu.ParallelFor(shares * bands, [&](int64_t task) {
     const int64_t share = task / bands, end = std::min((share + 1) * length, points);
+    Spills<T> spills;
     for (int64_t at = share * length; at < end;) {
       const int64_t image = at / lookups.points, start = image * lookups.points;
       const int64_t stop = std::min(start + lookups.points, end);
       add(lookups, image, at - start, stop - start, task % bands, bands, grad,
-          halves.pyramids[share % halves.count]);
+          halves.pyramids[share % halves.count], spills);
       at = stop;
     }
+    spills.AddBack();
   });
   if (halves.count == 2) {
     each_range([&](auto part, int64_t begin, int64_t end) HWY_ATTR {

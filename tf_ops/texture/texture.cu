@@ -1,6 +1,7 @@
 // Texture lookups and their gradients on the GPU.
 #include <limits>
 
+#include "tf_ops/core/spills.cuh"
 #include "tf_ops/core/sums.cuh"
 #include "tf_ops/texture/texture.h"
 
@@ -171,6 +172,14 @@ struct Held {
   }
 
   template <class SumsOf>
+  __device__ __forceinline__ void Spill(SumsOf sums_of, const GpuSpills& spills) const {
+    if constexpr (std::is_same_v<decltype(sums_of(0)), AtomicSums<float>>) {
+#pragma unroll
+      for (int n = 0; level >= 0 && n < 4; ++n) spills.Take(sums_of(level).sums + at[n]);
+    }
+  }
+
+  template <class SumsOf>
   __device__ __forceinline__ void Add(int new_level, const Taps<T>& taps, T grad, SumsOf sums_of) {
     if (new_level != level || taps.at[0][0] != at[0] || taps.at[1][1] != at[3]) Flush(sums_of);
     level = new_level;
@@ -187,13 +196,17 @@ struct Held {
 template <class T, class Sums>
 __global__ void __launch_bounds__(kThreads)
     ImageGradKernel(const __grid_constant__ Lookups<T> lookups, Split split,
-                    const T* __restrict__ grad, Sums base, Sums upper, int parts) {
+                    const T* __restrict__ grad, Sums base, Sums upper, int parts,
+                    const __grid_constant__ GpuSpills spills) {
   const Thread<T> first(lookups, split);
   for (int c = first.first_channel; c < lookups.channels; c += first.channel_step) {
     const auto sums_of = [&](int level) {
       return (level ? upper : base).From(lookups.Start(first.image, level) + c);
     };
     Held<T> held[2];
+    // The turn after which this thread spills, if it has so many.
+    const unsigned spilling =
+        spills.on() ? (RandomBits() + threadIdx.x * split.turns) % kSpillPeriod : ~0u;
 #pragma unroll 1
     for (int turn = 0; turn < split.turns; ++turn) {
       const Thread<T> thread(lookups, split, turn);
@@ -207,6 +220,7 @@ __global__ void __launch_bounds__(kThreads)
         held[coarser].Add(level, Taps<T>(point.QuadOf(lookups, coarser), lookups.channels),
                           g * (coarser ? point.blend : 1 - point.blend), sums_of);
       }
+      if (turn == spilling) held[0].Spill(sums_of, spills), held[1].Spill(sums_of, spills);
     }
     held[0].Flush(sums_of), held[1].Flush(sums_of);
   }
@@ -257,10 +271,13 @@ template <class T>
 struct ImageGradScratch {
   T* upper;
   unsigned long long* totals;  // Of the base, and then of the levels above it.
+  GpuSpills spills;
 
   ImageGradScratch(const Gpu& gpu, const Lookups<T>& lookups, Arena& arena)
       : upper(arena.Take<T>(lookups.upper_elements())),
-        totals(arena.Take<unsigned long long>(gpu.deterministic ? lookups.base_elements() : 0)) {}
+        totals(arena.Take<unsigned long long>(gpu.deterministic ? lookups.base_elements() : 0)),
+        spills(GpuSpills::For<T>(gpu, double(lookups.points) * lookups.batch / lookups.textures,
+                                 8.0 * lookups.points * lookups.batch * lookups.channels, arena)) {}
 };
 
 }  // namespace
@@ -296,7 +313,7 @@ void TextureImageGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* grad, 
   const Split split(lookups, 1, 32);
   const auto add = [&](auto base, auto upper, int parts) {
     Launch(gpu, ImageGradKernel<T, decltype(base)>, {split.blocks, kThreads}, lookups, split, grad,
-           base, upper, parts);
+           base, upper, parts, scratch.spills);
   };
   FillBytes(gpu, grad_image, lookups.base_elements(), 0);
   FillBytes(gpu, scratch.upper, lookups.upper_elements(), 0);
@@ -313,7 +330,8 @@ void TextureImageGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* grad, 
     total(grad_image, lookups.base_elements(), kBase);
     total(scratch.upper, lookups.upper_elements(), kUpper);
   } else {
-    add(AtomicSums<T>{grad_image}, AtomicSums<T>{scratch.upper}, kBase | kUpper);
+    scratch.spills.Around(
+        gpu, [&] { add(AtomicSums<T>{grad_image}, AtomicSums<T>{scratch.upper}, kBase | kUpper); });
   }
   for (int level = lookups.levels.count - 2; level >= 0; --level) {
     RunLevel<false>(gpu, lookups, level, Pyramid<T>{grad_image, scratch.upper});

@@ -1,7 +1,7 @@
 """The API of DIRT, the OpenGL rasteriser for TensorFlow 1: `import diffops.dirt as dirt`."""
 
 from diffops.dirt import lighting, matrices, projection
-from diffops.dirt.drawing import (
+from diffops.dirt.rasterise_ops import (
     rasterise,
     rasterise_batch,
     rasterise_batch_deferred,

@@ -43,16 +43,7 @@ def rodrigues(
     """
     with tf.name_scope(name or "rodrigues"):
         (vectors,) = _geometry.shaped_floats(vectors=(vectors, 3))
-        vectors = vectors + 1e-12  # Gives the zero vector an axis, and with it the true gradient.
-        axis = _geometry.unit(vectors)
-        angle = _geometry.dot(axis, vectors)[..., None]
-        x, y, z = tf.unstack(axis, 3, axis=-1)
-        rotation = (
-            tf.cos(angle) * tf.eye(3, dtype=vectors.dtype)
-            # This is 1 - cos(angle), which would cancel for small angles.
-            + 2 * tf.square(tf.sin(angle / 2)) * axis[..., None] * axis[..., None, :]
-            + tf.sin(angle) * _geometry.matrix([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-        )
+        rotation = _geometry.rotation(vectors)
         return rotation if three_by_three else _geometry.affine(rotation)
 
 

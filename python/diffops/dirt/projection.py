@@ -28,7 +28,8 @@ def unproject_pixels_to_rays(
 
     Returns:
         Starts on the near plane, and steps from there to where clip space has z = 0. Each is
-        `[A..., B..., 3]`. The steps are not normalised.
+        `[A..., B..., 3]`. The steps are not normalised. For a camera with no far plane, whose
+        z = 0 lies at infinity, they end where z / w is -0.5.
 
     Examples:
         >>> starts, deltas = unproject_pixels_to_rays([[0, 0]], tf.eye(4), [640, 480])
@@ -47,7 +48,11 @@ def unproject_pixels_to_rays(
 
         x, y = tf.unstack(2 * pixels / size - 1, 2, axis=-1)
         world = _geometry.multiply(_geometry.matrix([[x, -y, -1, 1], [x, -y, 0, 1]]), matrix)
-        starts, ends = tf.unstack(world[..., :3] / world[..., 3:], 2, axis=-2)
+        near, middle = tf.unstack(world, 2, axis=-2)
+        # With a far plane, z = 0 is at most twice as deep as the near plane.
+        endless = 4 * tf.abs(middle[..., 3:]) < tf.abs(near[..., 3:])
+        middle = tf.where(endless, near + middle, middle)
+        starts, ends = (point[..., :3] / point[..., 3:] for point in (near, middle))
         return starts, ends - starts
 
 

@@ -21,7 +21,15 @@ def sum_like(gradient: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return gradient
     shape = tf.shape(value, tf.int64)
     axes = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=tf.shape(gradient, tf.int64))[0]
-    return tf.reshape(tf.reduce_sum(gradient, axes), shape)
+    wide = tf.cast(gradient, tf.float64) if _sums_many(gradient.shape, value.shape) else gradient
+    return tf.cast(tf.reshape(tf.reduce_sum(wide, axes), shape), gradient.dtype)
+
+
+def _sums_many(whole: tf.TensorShape, shared: tf.TensorShape) -> bool:
+    """Whether one value serves a batch that may be so large that a float32 sum would drift."""
+    if not whole.rank or not shared.rank:
+        return False
+    return (shared.rank < whole.rank or shared[0] == 1) and (whole[0] is None or whole[0] > 2**14)
 
 
 def with_batch_of(image: tf.Tensor, value: tf.Tensor, rank: int) -> tf.Tensor:
@@ -31,11 +39,11 @@ def with_batch_of(image: tf.Tensor, value: tf.Tensor, rank: int) -> tf.Tensor:
     return tf.broadcast_to(value, tf.concat([tf.shape(image)[:-3], tf.shape(value)[-rank:]], 0))
 
 
-def refuse_gradients(function: str, *gradient_ops: str) -> None:
+def refuse_gradients(function: str, *gradient_ops: str, prefix: str = "Diffops>") -> None:
     """Makes it an error to differentiate a function's gradient ops."""
 
     def refuse(op: tf.Operation, *grads: tf.Tensor) -> None:
         raise LookupError(f"diffops.{function} has no second-order or forward-mode derivative.")
 
     for name in gradient_ops:
-        tf.RegisterGradient(f"Diffops>{name}")(refuse)
+        tf.RegisterGradient(prefix + name)(refuse)

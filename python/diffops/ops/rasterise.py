@@ -30,7 +30,8 @@ def rasterise(
         vertex_colors: `[B, V, C]`.
         faces: `[B, F, 3]` vertex indices, from 0. A face with a negative index is padding.
         antialias: Whether a pixel is instead the mean over its square, from exact areas. The
-            gradient is then the true derivative of the image. See docs/antialias.md.
+            gradient is then the true derivative of the image. Very crowded pixels are estimated:
+            see docs/antialias.md.
         name: A name for the op.
 
     Returns:
@@ -82,3 +83,4 @@ def _antialias_gradient(op: tf.Operation, grad: tf.Tensor, _: tf.Tensor) -> list
 
 refuse_gradients("rasterise", "RasteriseBackgroundGrad", "RasteriseMeshGrad")
 refuse_gradients("rasterise", "AntialiasBackgroundGrad", "AntialiasGrad")
+refuse_gradients("rasterise", "RasteriseGrad", prefix="")

@@ -1,7 +1,8 @@
 """Cameras for row vectors: `clip = [x, y, z, 1] @ view @ projection`.
 
 Clip space is OpenGL's, where -1 <= z/w < 1 is visible, and row 0 of the image is at the top. Batch
-axes broadcast. Results are float32, unless the tensors among the arguments are float64.
+axes broadcast, and types may be mixed. The arithmetic is float64, and results are float32 unless a
+tensor among the arguments is float64. docs/render.md has the exception, for map coordinates.
 """
 
 import functools
@@ -13,11 +14,14 @@ import tensorflow as tf
 
 from diffops import _geometry
 from diffops.ops._arguments import TensorLike
+from diffops.render._precision import Precision
 
 __all__ = ["look_at", "opencv_projection", "opencv_view", "perspective", "project"]
 
 # Below this sine, float32 rounding is a large part of the angle between two directions.
 _PARALLEL = 1e-5
+# A matrix's gradient is a sum over the points, and over more than this many it drifts in float32.
+_MANY_POINTS = 2**16
 
 
 def look_at(
@@ -48,7 +52,8 @@ def look_at(
         [[0.0, 0.0, -4.0, 1.0]]
     """
     with tf.name_scope(name or "look_at"):
-        eye, target, up = _geometry.shaped_floats(eye=(eye, 3), target=(target, 3), up=(up, 3))
+        precision, place = Precision(), target
+        eye, target, up = precision.widen_shaped(eye=(eye, 3), target=(target, 3), up=(up, 3))
         x, y, z = tf.unstack(tf.eye(3, dtype=eye.dtype))
         back = _geometry.unit(eye - target)
         back = tf.where(tf.equal(_geometry.dot(back, back), 0), z, back)
@@ -60,14 +65,14 @@ def look_at(
         right = _geometry.cross(above, back)
         rotation = tf.stack([right, above, back + tf.zeros_like(right)], -1)
         offset = _geometry.multiply(-eye[..., None, :], rotation)[..., 0, :]
-        return _geometry.affine(rotation, offset)
+        return precision.narrow(_geometry.affine(rotation, offset), place)
 
 
 def perspective(
     fov_y: TensorLike,
     aspect: TensorLike = 1.0,
     near: TensorLike = 0.1,
-    far: TensorLike = 100.0,
+    far: TensorLike | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
     """Builds the projection for a camera that looks down -z, as that of `look_at` does.
@@ -78,7 +83,8 @@ def perspective(
         fov_y: `[...]`, the angle from the image's bottom to its top, in radians.
         aspect: `[...]`, the image's width over its height.
         near: `[...]`, the least depth that is drawn, above 0.
-        far: `[...]`, the depth at which drawing stops. It may be infinite.
+        far: `[...]`, the depth at which drawing stops. By default it never does, and z / w is
+            `-near / depth`, which tells depths apart as finely far away as nearby.
         name: A name for the ops.
 
     Returns:
@@ -90,18 +96,16 @@ def perspective(
         5.0
     """
     with tf.name_scope(name or "perspective"):
-        tensors = _geometry.shaped_floats(
-            fov_y=(fov_y,), aspect=(aspect,), near=(near,), far=(far,)
-        )
+        precision = Precision()
+        tensors = precision.widen_shaped(fov_y=(fov_y,), aspect=(aspect,), **_depths(near, far))
         _require("fov_y", "be in radians, between 0 and pi", fov_y, lambda x: (x > 0) & (x < np.pi))
         _require_positive("aspect", aspect)
         _require_depths(near, far)
-        fov_y, aspect, near, far = tensors
+        fov_y, aspect, *depths = tensors
         focal = 1 / tf.tan(fov_y / 2)
-        slope, offset = _depth_terms(near, far)
-        return _geometry.matrix(
-            [[focal / aspect, 0, 0, 0], [0, focal, 0, 0], [0, 0, -slope, -1], [0, 0, offset, 0]]
-        )
+        slope, offset = _depth_terms(*depths)
+        rows = [[focal / aspect, 0, 0, 0], [0, focal, 0, 0], [0, 0, -slope, -1], [0, 0, offset, 0]]
+        return precision.narrow(_geometry.matrix(rows))
 
 
 def opencv_projection(
@@ -109,7 +113,7 @@ def opencv_projection(
     height: TensorLike,
     width: TensorLike,
     near: TensorLike = 0.1,
-    far: TensorLike = 100.0,
+    far: TensorLike | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
     """Builds the projection for a calibrated camera, with x right, y down and z forward.
@@ -125,7 +129,7 @@ def opencv_projection(
         height: `[...]`, the number of rows in the image that `intrinsics` describes.
         width: `[...]`, its number of columns.
         near: `[...]`, the least z that is drawn, above 0.
-        far: `[...]`, the z at which drawing stops. It may be infinite.
+        far: `[...]`, the z at which drawing stops. By default it never does, as in `perspective`.
         name: A name for the ops.
 
     Returns:
@@ -137,13 +141,12 @@ def opencv_projection(
         TensorShape([4, 4])
     """
     with tf.name_scope(name or "opencv_projection"):
-        dtype = _geometry.floats(intrinsics=intrinsics, near=near, far=far)[0].dtype
-        tensors = _geometry.shaped_floats(
+        precision = Precision()
+        tensors = precision.widen_shaped(
             intrinsics=(intrinsics, 3, 3),
-            height=(tf.cast(tf.convert_to_tensor(height), dtype),),
-            width=(tf.cast(tf.convert_to_tensor(width), dtype),),
-            near=(near,),
-            far=(far,),
+            height=(_to_size(height),),
+            width=(_to_size(width),),
+            **_depths(near, far),
         )
         _require(
             "intrinsics",
@@ -154,18 +157,17 @@ def opencv_projection(
         _require_positive("height", height)
         _require_positive("width", width)
         _require_depths(near, far)
-        intrinsics, height, width, near, far = tensors
+        intrinsics, height, width, *depths = tensors
         fx, skew, cx = tf.unstack(intrinsics[..., 0, :], 3, axis=-1)
         fy, cy = intrinsics[..., 1, 1], intrinsics[..., 1, 2]
-        slope, offset = _depth_terms(near, far)
-        return _geometry.matrix(
-            [
-                [2 * fx / width, 0, 0, 0],
-                [2 * skew / width, -2 * fy / height, 0, 0],
-                [(2 * cx + 1) / width - 1, 1 - (2 * cy + 1) / height, slope, 1],
-                [0, 0, offset, 0],
-            ]
-        )
+        slope, offset = _depth_terms(*depths)
+        rows = [
+            [2 * fx / width, 0, 0, 0],
+            [2 * skew / width, -2 * fy / height, 0, 0],
+            [(2 * cx + 1) / width - 1, 1 - (2 * cy + 1) / height, slope, 1],
+            [0, 0, offset, 0],
+        ]
+        return precision.narrow(_geometry.matrix(rows))
 
 
 def opencv_view(
@@ -174,8 +176,8 @@ def opencv_view(
     """Builds the view for OpenCV's extrinsics, which take a column `x` to `R @ x + t`.
 
     Args:
-        rotation: `[..., 3, 3]`, R. `cv2.Rodrigues` makes it from an `rvec`.
-        translation: `[..., 3]`, t.
+        rotation: `[..., 3, 3]`, R. Or `[..., 3, 1]`, the `rvec` of `cv2.solvePnP`.
+        translation: `[..., 3]`, t. Or `[..., 3, 1]`, its `tvec`.
         name: A name for the ops.
 
     Returns:
@@ -186,10 +188,12 @@ def opencv_view(
         [[1.0, 2.0, 8.0, 1.0]]
     """
     with tf.name_scope(name or "opencv_view"):
-        rotation, translation = _geometry.shaped_floats(
-            rotation=(rotation, 3, 3), translation=(translation, 3)
-        )
-        return _geometry.affine(tf.linalg.matrix_transpose(rotation), translation)
+        precision = Precision()
+        turn = _to_rotation(precision.widen("rotation", rotation))
+        shift = _to_vector(precision.widen("translation", translation))
+        turn, shift = _geometry.shaped_floats(rotation=(turn, 3, 3), translation=(shift, 3))
+        view = _geometry.affine(tf.linalg.matrix_transpose(turn), shift)
+        return precision.narrow(view, translation)
 
 
 def project(points: TensorLike, *matrices: TensorLike, name: str | None = None) -> tf.Tensor:
@@ -201,7 +205,8 @@ def project(points: TensorLike, *matrices: TensorLike, name: str | None = None) 
         name: A name for the ops.
 
     Returns:
-        `[..., V, 4]`, not divided by w, as `diffops.rasterise` takes them.
+        `[..., V, 4]`, not divided by w, as `diffops.rasterise` takes them. They are float32, unless
+        you made one of the arguments a float64 tensor.
 
     Examples:
         >>> views = look_at([[0, 0, 3], [3, 0, 0]])
@@ -209,18 +214,71 @@ def project(points: TensorLike, *matrices: TensorLike, name: str | None = None) 
         TensorShape([2, 100, 4])
     """
     with tf.name_scope(name or "project"):
-        points, *factors = _geometry.shaped_floats(
-            points=(points, "V", (3, 4)),
-            **{f"matrices[{i}]": (x, 4, 4) for i, x in enumerate(matrices)},
+        precision = Precision()
+        named = {f"matrices[{i}]": (x, 4, 4) for i, x in enumerate(matrices)}
+        factors = [precision.widen(key, given[0]) for key, given in named.items()]
+        if all(map(_is_float32, [points, *matrices])) and _are_few(points):
+            tensor = tf.convert_to_tensor(points)
+        else:
+            tensor = precision.widen("points", points)
+        tensor, *factors = _geometry.require_shapes(
+            {"points": (points, "V", (3, 4)), **named}, [tensor, *factors]
         )
-        points = _geometry.homogeneous(points)
-        if not factors:
-            return points
-        return _geometry.multiply(points, functools.reduce(_geometry.multiply, factors))
+        tensor = _geometry.homogeneous(tensor)
+        if factors:
+            whole = functools.reduce(_geometry.multiply, factors)
+            tensor = _geometry.multiply(tensor, tf.cast(whole, tensor.dtype))
+        return tf.cast(tensor, precision.dtype)
 
 
-def _depth_terms(near: tf.Tensor, far: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Clip space has z = slope * depth + offset. This form holds for an infinite `far` too."""
+def _is_float32(value: TensorLike) -> bool:
+    return hasattr(value, "dtype") and tf.as_dtype(value.dtype) == tf.float32
+
+
+def _are_few(points: TensorLike) -> bool:
+    count = tf.TensorShape(points.shape)[-2:-1].num_elements()
+    return count is not None and count <= _MANY_POINTS
+
+
+def _to_size(side: TensorLike) -> TensorLike:
+    """An image's side may be an integer tensor, and its type has no say in the result's."""
+    return tf.cast(tf.convert_to_tensor(side), tf.float32) if _geometry.holds_tensor(side) else side
+
+
+def _to_vector(tensor: tf.Tensor) -> tf.Tensor:
+    """Takes `[..., 3, 1]` to `[..., 3]`."""
+    if tensor.shape[-1:].is_fully_defined():
+        is_column = tensor.shape[-2:].is_compatible_with([3, 1])
+        return tensor[..., 0] if is_column else tensor
+    shape = tf.shape(tensor)
+    return tf.reshape(tensor, shape[: tf.rank(tensor) - tf.cast(tf.equal(shape[-1], 1), tf.int32)])
+
+
+def _to_rotation(tensor: tf.Tensor) -> tf.Tensor:
+    """Takes a rotation vector, `[..., 3, 1]`, to its matrix."""
+    if not any(tensor.shape[-2:].is_compatible_with([3, n]) for n in (1, 3)):
+        raise ValueError(
+            f"`rotation` must have shape [..., 3, 1] or [..., 3, 3], got {tensor.shape}."
+        )
+    columns = tensor.shape[-1] if tensor.shape.rank else None
+    if columns == 3:
+        return tensor
+    of_vector = _geometry.rotation(tensor[..., 0])
+    return of_vector if columns else tf.where(tf.equal(tf.shape(tensor)[-1], 1), of_vector, tensor)
+
+
+def _depths(near: TensorLike, far: TensorLike | None) -> dict[str, tuple[TensorLike]]:
+    return {"near": (near,)} if far is None else {"near": (near,), "far": (far,)}
+
+
+def _depth_terms(near: tf.Tensor, far: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+    """Clip space has z = slope * depth + offset.
+
+    An infinite `far` crowds all distant depths just below 1, where float32 cannot tell them apart.
+    Without `far` they lie just below 0, where it can.
+    """
+    if far is None:
+        return tf.zeros_like(near), -near
     ratio = near / far
     return (1 + ratio) / (1 - ratio), -2 * near / (1 - ratio)
 
@@ -236,8 +294,10 @@ def _require_positive(name: str, value: TensorLike) -> None:
     _require(name, "be positive and finite", value, lambda x: (x > 0) & (x < math.inf))
 
 
-def _require_depths(near: TensorLike, far: TensorLike) -> None:
+def _require_depths(near: TensorLike, far: TensorLike | None) -> None:
     _require_positive("near", near)
+    if far is None:
+        return
     if _geometry.holds_tensor(near):
         _require("far", "be positive", far, lambda x: x > 0)
     else:

@@ -5,7 +5,7 @@ import tensorflow as tf
 from diffops._library import kernels
 from diffops.ops._arguments import WIDE_FLOATS, TensorLike, to_faces, to_floats
 from diffops.ops._gradients import is_wanted, refuse_gradients, sum_like, with_batch_of
-from diffops.render.visibility import Fragments, require_fragments
+from diffops.render.visibility import Fragments, require_fragments, roll
 
 
 def interpolate(
@@ -59,8 +59,18 @@ def interpolate(
     values = kernels.diffops_interpolate(attributes, faces, ids, weights, backgrounds, name=name)
     if not derivatives:
         return values
-    slopes = kernels.diffops_barycentric_slopes(fragments.vertices, fragments.faces, ids)
+    slopes = _barycentric_slopes(fragments)
     return values, kernels.diffops_interpolate(attributes, faces, ids, slopes, [], slopes=True)
+
+
+def _barycentric_slopes(fragments: Fragments) -> tf.Tensor:
+    mesh = fragments.vertices, fragments.faces
+    if fragments.offset is None:
+        return kernels.diffops_barycentric_slopes(*mesh, fragments.face_ids)
+    # A moved fragment keeps the slopes of the place that it came from.
+    rows, columns = fragments.offset
+    slopes = kernels.diffops_barycentric_slopes(*mesh, roll(fragments.face_ids, (rows, columns), 0))
+    return roll(slopes, (-rows, -columns), 2)
 
 
 @tf.RegisterGradient("Diffops>Interpolate")

@@ -22,6 +22,8 @@ class Fragments(NamedTuple):
         vertices: Those of the mesh that was drawn.
         faces: Those of the mesh that was drawn.
         behind: The layer in front of this one, or None.
+        offset: None, except where `shade` shows a shader the fragments of each pixel's neighbour.
+            It is then the rows and columns from a pixel to that neighbour.
 
     Examples:
         >>> vertices = [[-1, -1, 0, 1], [1, -1, 0, 1], [-1, 3, 0, 1]]
@@ -35,6 +37,7 @@ class Fragments(NamedTuple):
     vertices: tf.Tensor
     faces: tf.Tensor
     behind: "Fragments | None" = None
+    offset: tuple[int, int] | None = None
 
     @property
     def covered(self) -> tf.Tensor:
@@ -106,6 +109,23 @@ def find_fragments(
     )
     face_ids, barycentrics, depth = outputs
     return Fragments(face_ids, barycentrics, depth, vertices, faces, behind)
+
+
+def moved(found: Fragments, offset: tuple[int, int]) -> Fragments:
+    """Gives each pixel the fragment of the neighbour at `offset`, without gradients."""
+    back = -offset[0], -offset[1]
+    return found._replace(
+        face_ids=roll(found.face_ids, back, 0),
+        barycentrics=roll(tf.stop_gradient(found.barycentrics), back, 1),
+        depth=roll(tf.stop_gradient(found.depth), back, 0),
+        offset=offset,
+    )
+
+
+def roll(image: tf.Tensor, shift: tuple[int, int], pixel_rank: int) -> tf.Tensor:
+    """Moves an image down and right. `pixel_rank` counts its axes after the columns."""
+    rank = tf.rank(image) if image.shape.rank is None else image.shape.rank
+    return tf.roll(image, shift, [rank - pixel_rank - 2, rank - pixel_rank - 1])
 
 
 def require_fragments(name: str, value: Any) -> Fragments:

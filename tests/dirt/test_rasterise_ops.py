@@ -38,6 +38,15 @@ def test_the_square(device, mode):
     np.testing.assert_array_equal(pixels, expected)
 
 
+def test_the_module_has_dirts_name():
+    from diffops.dirt.rasterise_ops import rasterise_batch
+
+    assert rasterise_batch is dirt.rasterise_batch
+    assert all(
+        getattr(dirt.rasterise_ops, x) is getattr(dirt, x) for x in dirt.rasterise_ops.__all__
+    )
+
+
 def test_arguments_have_dirts_names():
     direct = "background vertices vertex_colors faces height width channels name"
     deferred = (
@@ -67,7 +76,7 @@ def lit(scene, gain, offset):
     """The model of the shader sin(gain * attributes) + offset, and the gradients of its sum."""
     attributes = reference.forward(*scene)
     image, slope = np.sin(gain * attributes) + offset, np.cos(gain * attributes)
-    shading = attributes, image, np.ones_like(image)
+    shading = lambda x: np.sin(gain * x) + offset, np.ones_like(image)
     to_scene = reference.backward(*scene, gain * slope, shading=shading)
     return [image, *to_scene, (attributes * slope).sum(), np.float64(image.size)]
 
@@ -91,7 +100,7 @@ def test_deferred_gradients_reach_extra_inputs_and_variables(run, rng, batched):
     faces = np.int32(scene[3])
     arrays = [faces[None], *scene[:3]] if batched else [faces, *(x[0] for x in scene[:3])]
     actual = run(both, *arrays, np.float32(2))
-    assert calls == [3 + batched]
+    assert calls == [3 + batched] * 5
     for one, other in zip(actual, expected, strict=True):
         assert_close(np.reshape(one, other.shape), other, 1e-4)
 

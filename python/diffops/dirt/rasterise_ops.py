@@ -9,6 +9,8 @@ from diffops import _geometry, render
 from diffops.ops import rasterise as _direct
 from diffops.ops._arguments import TensorLike
 
+__all__ = ["rasterise", "rasterise_batch", "rasterise_batch_deferred", "rasterise_deferred"]
+
 
 def rasterise(
     background: TensorLike,
@@ -82,8 +84,8 @@ def rasterise_deferred(
         vertices: `[V, 4]`, in clip space.
         vertex_attributes: `[V, C]`.
         faces: `[F, 3]`.
-        shader_fn: Called once, as `shader_fn(attributes, *shader_additional_inputs)` with the
-            `[H, W, C]` image. It returns `[H, W, any]`.
+        shader_fn: Called as `shader_fn(attributes, *shader_additional_inputs)` with the `[H, W, C]`
+            image, and four more times for a gradient to `vertices`. It returns `[H, W, any]`.
         shader_additional_inputs: See `shader_fn`.
         name: A name for the ops.
 
@@ -109,7 +111,7 @@ def rasterise_batch_deferred(
     shader_additional_inputs: Sequence[Any] = (),
     name: str | None = None,
 ) -> tf.Tensor:
-    """As `rasterise_deferred`, with a batch axis. The shader is called once, on `[B, H, W, C]`.
+    """As `rasterise_deferred`, with a batch axis. The shader is called on `[B, H, W, C]`.
 
     Examples:
         >>> vertices = [[[-1, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]]]

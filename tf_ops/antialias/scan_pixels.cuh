@@ -1,0 +1,118 @@
+// The last kernel: a block takes a pixel that was too crowded to cut, and fills the depth buffer of
+// its scan lines in shared memory.
+#pragma once
+
+#include "tf_ops/antialias/work.cuh"
+
+namespace diffops::cuda {
+
+constexpr int kThreadSamples = 16, kScanThreads = kScanLines * kLineSamples / kThreadSamples;
+
+// The face at each of a line's samples.
+struct LineSamples {
+  const int* faces;
+
+  DIFFOPS_INLINE int operator[](int sample) const { return faces[sample]; }
+  DIFFOPS_INLINE int EndOfRun(int first, int end) const {
+    int at = first + 1;
+    DIFFOPS_ROLLED
+    while (at < end && faces[at] == faces[first]) ++at;
+    return at;
+  }
+};
+
+// One thread's stretch of a line.
+template <class T>
+struct Stretch {
+  ScanLines<T> lines;
+  int line, begin, end;
+  LineSamples shown;
+  // For the backward pass: all the lines' samples, and the farthest of the borders'.
+  LineSamples all;
+  int farthest;
+};
+
+// An integer that orders as depths do.
+template <class T>
+__device__ __forceinline__ auto DepthKey(T depth) {
+  if constexpr (sizeof(T) == 4) {
+    const int bits = __float_as_int(depth + 0);  // Adding zero removes -0.
+    return bits ^ (bits >> 31 & INT32_MAX);
+  } else {
+    const long long bits = __double_as_longlong(depth + 0);
+    return bits ^ (bits >> 63 & INT64_MAX);
+  }
+}
+
+// Every thread calls sink.AddScanned(scene, pixel, stretch, closed).
+template <class T, class Sink>
+__global__ void __launch_bounds__(kScanThreads)
+    ScanPixelsKernel(const __grid_constant__ Scene<T> scene, const __grid_constant__ Work<T> work,
+                     const __grid_constant__ Sink sink) {
+  constexpr int kLinesToDraw = Sink::kIsBackward ? kLinesOfAnAxis : kInnerLines;
+  __shared__ decltype(DepthKey(T())) nearest[kScanLines * kLineSamples], deepest;
+  __shared__ int shown[kScanLines * kLineSamples], farthest;
+  for (int turn = blockIdx.x; turn < work.counters->waiting[kScanQueue]; turn += gridDim.x) {
+    const auto pixel = Pixel<T>::Queued(scene, work, work.Queued(kScanQueue, turn),
+                                        Sink::kIsBackward ? kBackwardShift<T> : 0);
+    const ScanLines<T> lines(pixel.x, pixel.y);
+    for (int i = threadIdx.x; i < kScanLines * kLineSamples; i += kScanThreads) {
+      nearest[i] = DepthKey(T(1)), shown[i] = kNoFace;
+    }
+    if (threadIdx.x == 0) deepest = DepthKey(T(-1)), farthest = INT32_MAX;
+    __syncthreads();
+    // The first round finds the depths, and the second the earliest faces that have them.
+    DIFFOPS_ROLLED
+    for (int round = 0; round < 2; ++round) {
+      ForEachAtPixel<kScanThreads>(scene, work, pixel, T(1), [&](int face) {
+        const Corners<T> corners = LoadFace(pixel.mesh, face);
+        if (!Contact<T, T>(corners, pixel.square).touches) return true;
+        const Planes<T> planes = PlanesToCompare<T>(corners, pixel.square);
+        DIFFOPS_ROLLED
+        for (int axis = 0; axis < 2; ++axis) {
+          const Chords<T, T> chords(planes, axis);
+          DIFFOPS_ROLLED
+          for (int line = axis * kLinesOfAnAxis; line < axis * kLinesOfAnAxis + kLinesToDraw;
+               ++line) {
+            T first, last;
+            chords.Samples(lines.Offset(line), first, last);
+            const Line<T> on_line = lines.DepthOn(line, planes.depth());
+            DIFFOPS_ROLLED
+            for (T sample = first; sample <= last; ++sample) {
+              const T depth = MulAdd(on_line.x, lines.Position(sample), on_line.c);
+              if (!(depth >= -1 && depth < 1)) continue;
+              const int at = line * kLineSamples + int(sample);
+              if (round == 0) {
+                atomicMin(nearest + at, DepthKey(depth));
+              } else if (DepthKey(depth) == nearest[at]) {
+                atomicMin(reinterpret_cast<unsigned*>(shown + at), face);
+              }
+            }
+          }
+        }
+        return true;
+      });
+      __syncthreads();
+    }
+    const int line = threadIdx.x * kThreadSamples / kLineSamples;
+    const int begin = threadIdx.x * kThreadSamples % kLineSamples, end = begin + kThreadSamples;
+    const int start = line * kLineSamples;
+    if constexpr (Sink::kIsBackward) {
+      int own = start + begin;
+      for (int i = own; i < start + end; ++i) own = nearest[i] > nearest[own] ? i : own;
+      if (IsBorder(line)) atomicMax(&deepest, nearest[own]);
+      __syncthreads();
+      if (IsBorder(line) && nearest[own] == deepest) atomicMin(&farthest, own);
+    }
+    bool open = false;
+    for (int i = max(begin, 1); i < min(end, 1 + kInnerSamples); ++i) {
+      open |= !IsBorder(line) && shown[start + i] == kNoFace;
+    }
+    const bool closed = !__syncthreads_or(open);
+    sink.AddScanned(scene, pixel, {lines, line, begin, end, {shown + start}, {shown}, farthest},
+                    closed);
+    __syncthreads();
+  }
+}
+
+}  // namespace diffops::cuda
