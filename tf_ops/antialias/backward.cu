@@ -88,14 +88,6 @@ struct Pusher {
 
   // In the later kernels, threads add on their own. Which pixels share a warp there differs from
   // run to run, so a sum over the warp would too.
-  __device__ __forceinline__ void AddCorners(const Pixel<T>& pixel, const int (&index)[3],
-                                             const CornerGradients<T>& gradients) const {
-    const Sums vertices = sums.vertices.From(pixel.image * sums.vertex_stride);
-#pragma unroll
-    for (int i = 0; i < 3; ++i) vertices.AddFour(int64_t{4} * index[i], gradients.of[i]);
-  }
-
-  // Now and then it also spills all of the face's sums.
   __device__ __forceinline__ void AddColors(const Scene<T>& scene, const Pixel<T>& pixel,
                                             const int (&index)[3], T area,
                                             Weights<T> shares) const {
@@ -108,16 +100,7 @@ struct Pusher {
       for (int k = 0; k < 3; ++k)
         colors.Add(int64_t{index[k]} * scene.channels + c, weights[k] * g);
     }
-    if constexpr (MeshSums<Sums>::kQuick) {
-      if (!sums.spills.on() || (RandomBits() + threadIdx.x) % kSpillPeriod) return;
-      T* vertices = sums.vertices.sums + pixel.image * sums.vertex_stride;
-      DIFFOPS_ROLLED
-      for (int n = 0; n < 3 * (4 + scene.channels); ++n) {
-        const int64_t vertex = n % 3 == 0 ? index[0] : n % 3 == 1 ? index[1] : index[2];
-        sums.spills.Take(n < 12 ? vertices + 4 * vertex + n / 3
-                                : colors.sums + vertex * scene.channels + n / 3 - 4);
-      }
-    }
+    sums.SpillNowAndThen(pixel.image, index, scene.channels);
   }
 
   template <int kTier>
@@ -128,7 +111,7 @@ struct Pusher {
     const auto add = [&](int slot, const CornerGradients<T>& gradients) {
       int index[3];
       pixel.mesh.Indices(faces.Id(slot), index);
-      AddCorners(pixel, index, gradients);
+      sums.AddCorners(pixel.image, index, gradients);
     };
     T behind = 0;
     if (!closed && desk.lane() < faces.count) {
@@ -178,7 +161,7 @@ struct Pusher {
 
     __device__ __forceinline__ void Add(const ScannedFace<T>& face, const Share<T>& share,
                                         const CornerGradients<T>& gradients) const {
-      pusher.AddCorners(pixel, face.index, gradients);
+      pusher.sums.AddCorners(pixel.image, face.index, gradients);
       pusher.AddColors(scene, pixel, face.index, share.area,
                        face.planes.WeightsAt(share.x, share.y));
     }

@@ -9,7 +9,8 @@ namespace {
 constexpr int kThreads = 256, kPerThread = 4;
 
 // A block takes `span` whole pixels, so that its indices are small enough to divide quickly.
-template <class T, class Shown>
+// With kLong the terms are summed in groups, as one sum of them all would drift.
+template <class T, class Shown, bool kLong>
 __global__ void __launch_bounds__(kThreads)
     BackgroundGradKernel(int64_t pixels, int channels, Divisor by_channels, int span, int64_t terms,
                          const Shown* __restrict__ shown, const T* __restrict__ grad,
@@ -17,7 +18,6 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t start = int64_t{blockIdx.x} * span;
   const int count = min(int64_t{span}, pixels - start) * channels;
   for (int first = threadIdx.x; first < count; first += kThreads * kPerThread) {
-    // One sum over a large batch would drift.
     T sums[kPerThread] = {}, earlier[kPerThread] = {};
     for (int64_t term = 0, at = start; term < terms; ++term, at += pixels) {
       T shares[kPerThread];
@@ -37,13 +37,14 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) {
         sums[i] += shares[i] * values[i];
-        if (term % kSpillPeriod == kSpillPeriod - 1) earlier[i] += sums[i], sums[i] = 0;
+        if (kLong && term % kSpillPeriod == 0) earlier[i] += sums[i], sums[i] = 0;
       }
     }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
       const int element = first + i * kThreads;
-      if (element < count) grad_background[start * channels + element] = earlier[i] + sums[i];
+      if (element < count)
+        grad_background[start * channels + element] = kLong ? earlier[i] + sums[i] : sums[i];
     }
   }
 }
@@ -56,9 +57,11 @@ void BackgroundGrad(const Gpu& gpu, ImageSizes sizes, bool shared, const Shown* 
   const int64_t pixels = sizes.pixels() * (shared ? 1 : sizes.batch);
   // A multiple of 8 pixels keeps the blocks aligned to 32 bytes.
   const int span = std::max(kThreads * kPerThread / sizes.channels / 8, 1) * 8;
-  Launch(gpu, BackgroundGradKernel<T, Shown>, {CeilDiv(pixels, span), kThreads}, pixels,
-         sizes.channels, Divisor(sizes.channels), span, shared ? sizes.batch : 1, shown,
-         grad_pixels, grad_background);
+  const auto kernel = shared && sizes.batch > kSpillPeriod ? BackgroundGradKernel<T, Shown, true>
+                                                           : BackgroundGradKernel<T, Shown, false>;
+  Launch(gpu, kernel, {CeilDiv(pixels, span), kThreads}, pixels, sizes.channels,
+         Divisor(sizes.channels), span, shared ? sizes.batch : 1, shown, grad_pixels,
+         grad_background);
 }
 
 template void BackgroundGrad(const Gpu&, ImageSizes, bool, const FaceId*, const float*, float*);

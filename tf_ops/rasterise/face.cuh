@@ -77,8 +77,8 @@ struct TiledScene : Scene<T> {
   }
 
   // Consecutive blocks take different images.
-  __device__ __forceinline__ Origin InterleavedOrigin() const {
-    int row = blockIdx.x;
+  __device__ __forceinline__ Origin InterleavedOrigin(int block = blockIdx.x) const {
+    int row = block;
     const int image = images.Split(row), left = tiles_across.Split(row) * tile_width;
     return {image, left, row * tile_height};
   }

@@ -19,7 +19,7 @@ __device__ __forceinline__ int RankByKey(int key, bool& is_last) {
 
 // A warp's table of terms: a column for each lane, sorted by face, and a row for each number that a
 // face receives. The corners' positions come first, and then kChunk of their channels at a time.
-// All lanes call each function together, except AddPositions.
+// All lanes call each function together.
 template <class T, bool kHasPositions, int kChunk>
 class Table {
   static constexpr int kPositionRows = kHasPositions ? 12 : 0;
@@ -37,11 +37,6 @@ class Table {
   __device__ __forceinline__ void SetPositions(int column, const CornerGradients<T>& gradients) {
 #pragma unroll
     for (int n = 0; n < kPositionRows; ++n) terms_[n][column] = gradients.of[n / 4][n % 4];
-  }
-
-  __device__ __forceinline__ void AddPositions(int column, const CornerGradients<T>& gradients) {
-#pragma unroll
-    for (int n = 0; n < kPositionRows; ++n) terms_[n][column] += gradients.of[n / 4][n % 4];
   }
 
   // Adds the positions to `sums`, and `weights[i] * grad` to corner i's colour. A lane without a

@@ -1,5 +1,8 @@
-// The gradient to vertices and colours on the GPU. A thread takes one pixel and finds all that
-// moves its own face: the interior, and its side of the four steps.
+// The gradient to vertices and colours on the GPU.
+//
+// In the first kernel a thread takes one pixel, and finds what moves its own face: the interior,
+// and its half of each step that stays on one surface. It marks the other steps, which are few but
+// need twice the registers. In the second kernel a thread takes one of those.
 #include "tf_ops/rasterise/face_sums.cuh"
 #include "tf_ops/rasterise/neighbours.cuh"
 
@@ -7,12 +10,15 @@ namespace diffops {
 namespace cuda {
 namespace {
 
+// For each warp of the first kernel and each direction, the lanes whose steps it has left.
+using Marks = Four<unsigned>;
+
 // kChannels are those of the incoming gradient, or 0 if they are not known at compile time.
 template <class T, Source kSource, int kChannels, class Sums>
-__global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
+__global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 7 : 1)
     MeshGradKernel(const __grid_constant__ TiledScene<T> scene,
                    const __grid_constant__ MeshGradients<T> io,
-                   const __grid_constant__ MeshSums<Sums> sums) {
+                   const __grid_constant__ MeshSums<Sums> sums, Marks* marks) {
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   // Blocks that run together take different images, or their atomics would queue for a few
   // vertices.
@@ -21,6 +27,8 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
   const int y = origin.top + lane / kPatchWidth, p = y * scene.width + x;
   const Image<T, kSource, kChannels> image = {scene, io, origin.image};
   const int face = image.FaceAt(x, y);
+  if (marks) marks += int64_t{blockIdx.x} * kWarps + warp;
+  if (marks && lane == 0) *marks = {};
   if (__all_sync(kAllLanes, face == kNoFace)) return;
 
   constexpr bool kHasColors = kSource == Source::kColors;
@@ -47,7 +55,6 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
   const ShownFace<T> own = image.Load(face, x, y);
   const bool has_face = own.face != kNoFace;
   CornerGradients<T> gradients;
-  unsigned boundaries = 0;
   if constexpr (kSource == Source::kSlopes) {
     const T* g = image.grad + p * image.channels();
     if (has_face) gradients = SlopesGradient(own.surface, {g[0], g[1], g[2]}, {g[3], g[4], g[5]});
@@ -56,7 +63,12 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
     if (has_face) grad = image.GradAt(p, own.index);
     PixelGradient<kSource, T> gradient(own.surface, grad);
     if (has_steps) {
-      boundaries = neighbours.AddSteps(image, x, y, own, gradient);
+      const unsigned left = neighbours.AddSteps(image, x, y, own, gradient);
+      const auto lanes = [&](int direction) {
+        return __ballot_sync(kAllLanes, left >> direction & 1);
+      };
+      const Marks found = {lanes(0), lanes(1), lanes(2), lanes(3)};
+      if (lane == 0) *marks = found;
       if (has_face) gradients = gradient.Total();
     } else if (has_face) {
       gradients = gradient.template Total<false>();
@@ -65,26 +77,74 @@ __global__ void __launch_bounds__(kWarp* kWarps, sizeof(T) == 4 ? 6 : 1)
 
   const int column = table.TakeColumn(own.face, own.index);
   table.SetPositions(column, gradients);
-  if constexpr (kSource != Source::kSlopes) {
-    for (; boundaries; boundaries &= boundaries - 1) {
-      CornerGradients<T> moved;
-      if (image.AddBoundary(x, y, __ffs(boundaries) - 1, own, moved)) {
-        table.AddPositions(column, moved);
-      }
-    }
-  }
   const Weights<T> weights = has_face ? Weights<T>::Of(own.surface.beta) : Weights<T>{0, 0};
   table.Flush(column, {weights.b0(), weights.b1, weights.b2},
               has_face ? image.grad + p * image.channels() : nullptr, image.channels(), sums,
               origin.image);
 }
 
+constexpr int kBoundaryThreads = 128;
+
+// A block takes the marks of kWarp warps, one in each lane, and deals out their steps.
 template <class T, Source kSource, int kChannels, class Sums>
-void Add(const Gpu& gpu, const Scene<T>& whole, const MeshGradients<T>& io, MeshSums<Sums> sums) {
-  const TiledScene<T> scene(whole, kPatchWidth * kWarps, kPatchHeight);
-  Launch(gpu, MeshGradKernel<T, kSource, kChannels, Sums>, {scene.tiles, kWarp * kWarps}, scene, io,
-         sums);
+__global__ void __launch_bounds__(kBoundaryThreads)
+    BoundariesKernel(const __grid_constant__ TiledScene<T> scene,
+                     const __grid_constant__ MeshGradients<T> io,
+                     const __grid_constant__ MeshSums<Sums> sums, const Marks* marks) {
+  __shared__ uint16_t steps[kWarp * kDirections * kWarp];  // Each is a patch, direction and lane.
+  __shared__ int counts[kDirections];
+  const int lane = threadIdx.x % kWarp, direction = threadIdx.x / kWarp;
+  const int64_t first_patch = int64_t{blockIdx.x} * kWarp;
+  unsigned own =
+      first_patch + lane < scene.tiles * kWarps ? marks[first_patch + lane].at[direction] : 0;
+  if (!__syncthreads_or(own)) return;
+  const int through = SumThroughLane(__popc(own));
+  if (lane == kWarp - 1) counts[direction] = through;
+  __syncthreads();
+  int at = through - __popc(own), total = 0;
+#pragma unroll
+  for (int d = 0; d < kDirections; ++d) at += d < direction ? counts[d] : 0, total += counts[d];
+  for (; own; own &= own - 1)
+    steps[at++] = (lane * kDirections + direction) * kWarp + __ffs(own) - 1;
+  __syncthreads();
+
+#pragma unroll 1
+  for (int i = threadIdx.x; i < total; i += kBoundaryThreads) {
+    const unsigned step = steps[i], pixel = step % kWarp, patch = step / (kWarp * kDirections);
+    const auto origin = scene.InterleavedOrigin((first_patch + patch) / kWarps);
+    const int x = origin.left + patch % kWarps * kPatchWidth + pixel % kPatchWidth;
+    const int y = origin.top + pixel / kPatchWidth;
+    const Image<T, kSource, kChannels> image = {scene, io, origin.image};
+    const ShownFace<T> shown = image.Load(image.FaceAt(x, y), x, y);
+    CornerGradients<T> gradients;
+    if (!image.AddBoundary(x, y, step / kWarp % kDirections, shown, gradients)) continue;
+    sums.AddCorners(origin.image, shown.index, gradients);
+    sums.SpillNowAndThen(origin.image, shown.index, 0);
+  }
 }
+
+template <class T>
+struct Pass {
+  TiledScene<T> scene;
+  Totals totals;
+  Marks* marks;
+
+  Pass(const Gpu& gpu, const Scene<T>& whole, const MeshOutputs<T>& io, Arena& arena)
+      : scene(whole, kPatchWidth * kWarps, kPatchHeight),
+        totals(gpu, whole, io, arena),
+        marks(arena.Take<Marks>(scene.tiles * kWarps)) {}
+
+  template <Source kSource, int kChannels, class Sums>
+  void Add(const Gpu& gpu, const MeshGradients<T>& io, MeshSums<Sums> sums) const {
+    Launch(gpu, MeshGradKernel<T, kSource, kChannels, Sums>, {scene.tiles, kWarp * kWarps}, scene,
+           io, sums, io.edges ? marks : nullptr);
+    if constexpr (kSource != Source::kSlopes) {
+      Launch(gpu, BoundariesKernel<T, kSource, kChannels, Sums>,
+             {io.edges ? CeilDiv(scene.tiles * kWarps, kWarp) : 0, kBoundaryThreads}, scene, io,
+             sums, static_cast<const Marks*>(marks));
+    }
+  }
+};
 
 }  // namespace
 }  // namespace cuda
@@ -92,7 +152,7 @@ void Add(const Gpu& gpu, const Scene<T>& whole, const MeshGradients<T>& io, Mesh
 template <class T>
 int64_t MeshGradScratch(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>& io) {
   Arena arena(nullptr);
-  cuda::Totals(gpu, scene, io, arena);
+  cuda::Pass<T>(gpu, scene, io, arena);
   return arena.bytes();
 }
 
@@ -100,16 +160,23 @@ template <class T>
 void MeshGrad(const Gpu& gpu, const Scene<T>& scene, const MeshGradients<T>& io) {
   using namespace cuda;
   Arena arena(gpu.scratch);
-  SumToMesh(gpu, scene, io, Totals(gpu, scene, io, arena), 3 * scene.pixels(), [&](auto sums) {
-    if (io.source == Source::kFragments) return Add<T, Source::kFragments, 3>(gpu, scene, io, sums);
-    if (io.source == Source::kSlopes) return Add<T, Source::kSlopes, 6>(gpu, scene, io, sums);
-    if (io.source == Source::kShaded) return Add<T, Source::kShaded, 0>(gpu, scene, io, sums);
-    if constexpr (decltype(sums)::kQuick) {
-      WithConstant<1, 3, 4>(scene.channels, [&](auto known) {
-        Add<T, Source::kColors, known.value>(gpu, scene, io, sums);
-      });
-    } else {
-      Add<T, Source::kColors, 0>(gpu, scene, io, sums);
+  const Pass<T> pass(gpu, scene, io, arena);
+  SumToMesh(gpu, scene, io, pass.totals, 3 * (1 + kDirections) * scene.pixels(), [&](auto sums) {
+    switch (io.source) {
+      case Source::kFragments:
+        return pass.template Add<Source::kFragments, 3>(gpu, io, sums);
+      case Source::kSlopes:
+        return pass.template Add<Source::kSlopes, 6>(gpu, io, sums);
+      case Source::kShaded:
+        return pass.template Add<Source::kShaded, 0>(gpu, io, sums);
+      case Source::kColors:
+        if constexpr (decltype(sums)::kQuick) {
+          WithConstant<1, 3, 4>(scene.channels, [&](auto known) {
+            pass.template Add<Source::kColors, known.value>(gpu, io, sums);
+          });
+        } else {
+          pass.template Add<Source::kColors, 0>(gpu, io, sums);
+        }
     }
   });
 }

@@ -14,6 +14,29 @@ struct MeshSums {
   Sums vertices, colors;
   int64_t vertex_stride, color_stride;  // From one image to the next.
   GpuSpills spills;                     // Of quick sums.
+
+  // For a thread that adds on its own.
+  template <class Gradients>
+  __device__ __forceinline__ void AddCorners(int64_t image, const int (&index)[3],
+                                             const Gradients& gradients) const {
+    const Sums to = vertices.From(image * vertex_stride);
+#pragma unroll
+    for (int i = 0; i < 3; ++i) to.AddFour(int64_t{4} * index[i], gradients.of[i]);
+  }
+
+  // Such a thread calls this after adding to a face's corners, and to `channels` of their colours.
+  __device__ __forceinline__ void SpillNowAndThen(int64_t image, const int (&index)[3],
+                                                  int channels) const {
+    if constexpr (kQuick) {
+      if (!spills.on() || (RandomBits() + threadIdx.x) % kSpillPeriod) return;
+#pragma unroll 1
+      for (int n = 0; n < 3 * (4 + channels); ++n) {
+        const int64_t vertex = n % 3 == 0 ? index[0] : n % 3 == 1 ? index[1] : index[2];
+        spills.Take(n < 12 ? vertices.sums + image * vertex_stride + 4 * vertex + n / 3
+                           : colors.sums + image * color_stride + vertex * channels + n / 3 - 4);
+      }
+    }
+  }
 };
 
 // The scratch of a pass.
