@@ -44,6 +44,50 @@ __device__ __forceinline__ auto DepthKey(T depth) {
   }
 }
 
+// Calls visit(face, sample, depth) for each sample that a face holds, on the first kLines lines of
+// each axis. Samples are counted through all the lines. A thread takes one face on one line at a
+// time, so that large faces do not keep the block waiting for a single thread.
+template <int kLines, class T, class Visit>
+__device__ __forceinline__ void ForEachSample(const Scene<T>& scene, const Work<T>& work,
+                                              const Pixel<T>& pixel, const ScanLines<T>& lines,
+                                              Visit visit) {
+  struct Found {
+    Planes<T> planes;
+    int face;
+  };
+  __shared__ Found found[kScanThreads];
+  __shared__ int places;
+  if (threadIdx.x == 0) places = 0;
+  __syncthreads();
+  ForEachAtPixel<kScanThreads, true>(scene, work, pixel, T(1), [&](int face) {
+    bool touches = face != kNoFace;
+    if (touches) {
+      const Corners<T> corners = LoadFace(pixel.mesh, face);
+      if ((touches = Contact<T, T>(corners, pixel.square).touches)) {
+        found[atomicAdd(&places, 1)] = {PlanesToCompare<T>(corners, pixel.square), face};
+      }
+    }
+    const int count = __syncthreads_count(touches);
+    if (count == 0) return true;
+    if (threadIdx.x == 0) places = 0;
+    DIFFOPS_ROLLED
+    for (int item = threadIdx.x; item < count * 2 * kLines; item += kScanThreads) {
+      const Found& one = found[item / (2 * kLines)];
+      const int axis = item / kLines % 2, line = axis * kLinesOfAnAxis + item % kLines;
+      T first, last;
+      Chords<T, T>(one.planes, axis).Samples(lines.Offset(line), first, last);
+      const Line<T> on_line = lines.DepthOn(line, one.planes.depth());
+      DIFFOPS_ROLLED
+      for (T sample = first; sample <= last; ++sample) {
+        const T depth = MulAdd(on_line.x, lines.Position(sample), on_line.c);
+        if (depth >= -1 && depth < 1) visit(one.face, line * kLineSamples + int(sample), depth);
+      }
+    }
+    __syncthreads();
+    return true;
+  });
+}
+
 // Every thread calls sink.AddScanned(scene, pixel, stretch, closed).
 template <class T, class Sink>
 __global__ void __launch_bounds__(kScanThreads)
@@ -60,39 +104,16 @@ __global__ void __launch_bounds__(kScanThreads)
       nearest[i] = DepthKey(T(1)), shown[i] = kNoFace;
     }
     if (threadIdx.x == 0) deepest = DepthKey(T(-1)), farthest = INT32_MAX;
-    __syncthreads();
     // The first round finds the depths, and the second the earliest faces that have them.
     DIFFOPS_ROLLED
     for (int round = 0; round < 2; ++round) {
-      ForEachAtPixel<kScanThreads>(scene, work, pixel, T(1), [&](int face) {
-        const Corners<T> corners = LoadFace(pixel.mesh, face);
-        if (!Contact<T, T>(corners, pixel.square).touches) return true;
-        const Planes<T> planes = PlanesToCompare<T>(corners, pixel.square);
-        DIFFOPS_ROLLED
-        for (int axis = 0; axis < 2; ++axis) {
-          const Chords<T, T> chords(planes, axis);
-          DIFFOPS_ROLLED
-          for (int line = axis * kLinesOfAnAxis; line < axis * kLinesOfAnAxis + kLinesToDraw;
-               ++line) {
-            T first, last;
-            chords.Samples(lines.Offset(line), first, last);
-            const Line<T> on_line = lines.DepthOn(line, planes.depth());
-            DIFFOPS_ROLLED
-            for (T sample = first; sample <= last; ++sample) {
-              const T depth = MulAdd(on_line.x, lines.Position(sample), on_line.c);
-              if (!(depth >= -1 && depth < 1)) continue;
-              const int at = line * kLineSamples + int(sample);
-              if (round == 0) {
-                atomicMin(nearest + at, DepthKey(depth));
-              } else if (DepthKey(depth) == nearest[at]) {
-                atomicMin(reinterpret_cast<unsigned*>(shown + at), face);
-              }
-            }
-          }
+      ForEachSample<kLinesToDraw>(scene, work, pixel, lines, [&](int face, int at, T depth) {
+        if (round == 0) {
+          atomicMin(nearest + at, DepthKey(depth));
+        } else if (DepthKey(depth) == nearest[at]) {
+          atomicMin(reinterpret_cast<unsigned*>(shown + at), face);
         }
-        return true;
       });
-      __syncthreads();
     }
     const int line = threadIdx.x * kThreadSamples / kLineSamples;
     const int begin = threadIdx.x * kThreadSamples % kLineSamples, end = begin + kThreadSamples;

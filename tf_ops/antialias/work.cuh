@@ -175,24 +175,25 @@ struct Pixel {
 };
 
 // Shares out the faces that may be at a pixel, nearer than `bound`. A thread stops once body(face)
-// returns false.
-template <int kLanes, class T, class Body>
+// returns false. With kInStep the threads all make the same number of calls, some with kNoFace.
+template <int kLanes, bool kInStep = false, class T, class Body>
 __device__ __forceinline__ void ForEachAtPixel(const Scene<T>& scene, const Work<T>& work,
                                                const Pixel<T>& pixel, T bound, Body body) {
   const Extent* extents = work.extents + int64_t{pixel.slot} * scene.face_count;
+  const int lane = threadIdx.x % kLanes;
   DIFFOPS_ROLLED
   for (int level = 0; level < work.levels; ++level) {
     const auto cell =
         *work.CellAt(pixel.slot, level, pixel.x / kPatchWidth, pixel.y / kPatchHeight);
     const int* listed = work.listed + (cell.end - cell.count);
     DIFFOPS_ROLLED
-    for (int i = threadIdx.x % kLanes; i < cell.count; i += kLanes) {
-      const Extent extent = extents[listed[i]];
+    for (int i = lane; i - (kInStep ? lane : 0) < cell.count; i += kLanes) {
+      const bool is_listed = !kInStep || i < cell.count;
+      const Extent extent = extents[listed[is_listed ? i : 0]];
       const PixelBox box = extent.box;
-      if (box.left <= pixel.x && box.right >= pixel.x && box.top <= pixel.y &&
-          box.bottom >= pixel.y && extent.near <= bound && !body(extent.face)) {
-        return;
-      }
+      const bool may_be = is_listed && box.left <= pixel.x && box.right >= pixel.x &&
+                          box.top <= pixel.y && box.bottom >= pixel.y && extent.near <= bound;
+      if ((kInStep || may_be) && !body(may_be ? extent.face : kNoFace)) return;
     }
   }
 }

@@ -201,16 +201,22 @@ __global__ void __launch_bounds__(kFaceThreads)
   }
 }
 
+template <class T>
+struct alignas(16) ReadyFace {
+  Corners<T> corners;  // Sorted.
+  DepthPlane<T> plane;
+};
+
 // Lanes first test one block of 4 by 4 pixels each, then half-warps draw the blocks that remain.
 template <class T, class Filter>
 __device__ __forceinline__ void DrawMediumFace(const TiledScene<T>& scene, const Mesh<T>& mesh,
-                                               Listed face, const Filter& filter, Key* keys) {
+                                               Listed face, const ReadyFace<T> ready,
+                                               const Filter& filter, Key* keys) {
   constexpr int kSide = 4;
   __shared__ int kept_by_warp[kFaceThreads / kWarp][kWarp];
   int* kept = kept_by_warp[threadIdx.x / kWarp];
   const int lane = threadIdx.x % kWarp;
-  const Corners<T> corners = Sorted(LoadFace(mesh, face.face));
-  const DepthPlane<T> plane(corners);
+  const auto& [corners, plane] = ready;
   // A block's rows are whole sectors of the depth buffer.
   const int left = face.box.left & -kSide, top = face.box.top;
   const int across = unsigned(face.box.right - left) / kSide + 1;
@@ -244,11 +250,26 @@ __global__ void __launch_bounds__(kFaceThreads)
     DrawMediumFacesKernel(TiledScene<T> scene, Lists lists, Filter filter, Key* keys) {
   AwaitPreviousKernel();
   LetNextKernelStart();
-  const int64_t count = lists.counts[scene.batch];
-  for (int64_t i = ThreadIndex() / kWarp; i < count; i += gridDim.x * (kFaceThreads / kWarp)) {
-    const Listed listed = lists.medium[i];
-    const Mesh<T> mesh = scene.MeshOf(listed.image);
-    DrawMediumFace(scene, mesh, listed, filter, keys);
+  // A few lanes get one face each ready, and the whole warp then draws those in turn.
+  constexpr int kAtOnce = 8, kBlockWarps = kFaceThreads / kWarp;
+  __shared__ ReadyFace<T> ready_by_warp[kBlockWarps][kAtOnce];
+  __shared__ Listed listed_by_warp[kBlockWarps][kAtOnce];
+  ReadyFace<T>* ready = ready_by_warp[threadIdx.x / kWarp];
+  Listed* listed = listed_by_warp[threadIdx.x / kWarp];
+  const int64_t count = lists.counts[scene.batch], warps = gridDim.x * kBlockWarps;
+  const int lane = threadIdx.x % kWarp;
+  for (int64_t first = ThreadIndex() / kWarp; first < count; first += kAtOnce * warps) {
+    const bool prepares = lane < kAtOnce && first + lane * warps < count;
+    if (prepares) {
+      const Listed own = listed[lane] = lists.medium[first + lane * warps];
+      const Corners<T> corners = Sorted(LoadFace(scene.MeshOf(own.image), own.face));
+      ready[lane] = {corners, DepthPlane<T>(corners)};
+    }
+    const int faces = __popc(__ballot_sync(kAllLanes, prepares));
+    __syncwarp();
+    for (int i = 0; i < faces; ++i) {
+      DrawMediumFace(scene, scene.MeshOf(listed[i].image), listed[i], ready[i], filter, keys);
+    }
   }
 }
 
@@ -266,11 +287,7 @@ __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const
                                                const Listed* large, int count, int left, int top,
                                                Passes passes, Column<T>& column) {
   constexpr int kThreads = kWarp * kShadeWarps, kHeight = kStripHeight * kShadeWarps;
-  struct alignas(16) Candidate {
-    Corners<T> corners;
-    DepthPlane<T> plane;
-  };
-  __shared__ Candidate candidates[kThreads];
+  __shared__ ReadyFace<T> candidates[kThreads];
   __shared__ int faces[kThreads];
   __shared__ unsigned kept[kShadeWarps];
   for (int first = 0; first < count; first += kThreads) {
@@ -296,7 +313,7 @@ __device__ __forceinline__ void DrawLargeFaces(const TiledScene<T>& scene, const
     for (int warp = 0; warp < kShadeWarps; ++warp) {
       for (unsigned todo = kept[warp]; todo; todo &= todo - 1) {
         const int i = warp * kWarp + __ffs(todo) - 1;
-        const Candidate face = candidates[i];
+        const ReadyFace<T> face = candidates[i];
         Fragment<T> fragment = {0, faces[i]};
 #pragma unroll
         for (int row = 0; row < kStripHeight; ++row) {
