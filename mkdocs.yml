@@ -1,7 +1,7 @@
 site_name: diffops
 use_directory_urls: false  # So that the site opens from the disk.
 hooks: [scripts/mkdocs_hooks.py]
-watch: [README.md, python]
+watch: [README.md, CHANGELOG.md, python]
 
 nav:
   - index.md
@@ -18,6 +18,7 @@ nav:
       - models.md
       - portable.md
       - porting.md
+      - CHANGELOG.md
   - API:
       - api/index.md
       - api/layers.md

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from scipy.spatial.transform import Rotation
-from spot import Spot, albedo, load_spot, load_texture, look_from, over_backdrop, save_row
+from spot import BACKDROP, Spot, albedo, load_spot, load_texture, look_from, save_row
 from tqdm import trange
 
 from diffops import dirt, render
@@ -25,10 +25,9 @@ def draw(
     def shader(fragments: render.Fragments) -> tf.Tensor:
         normal = tf.math.l2_normalize(render.interpolate(normals, spot.faces, fragments), -1)
         facing = tf.reduce_sum(normal * tf.math.l2_normalize(light), -1, keepdims=True)
-        lit = albedo(spot, texture, fragments) * (0.25 + 0.75 * tf.nn.relu(facing))
-        return over_backdrop(lit, fragments)
+        return albedo(spot, texture, fragments) * (0.25 + 0.75 * tf.nn.relu(facing))
 
-    return render.shade(shader, vertices, spot.faces, size, size)
+    return render.shade(shader, vertices, spot.faces, size, size, background=BACKDROP)
 
 
 def blurred_error(error: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from spot import albedo, load_spot, load_texture, look_from, over_backdrop, save_row
+from spot import BACKDROP, albedo, load_spot, load_texture, look_from, save_row
 from tqdm import trange
 
 from diffops import render
@@ -28,7 +28,7 @@ def main() -> None:
     def draw(texture: tf.Tensor, vertices: tf.Tensor) -> tf.Tensor:
         # The mesh stays where it is, so no edge needs a gradient, and `fragments` is enough.
         fragments = render.fragments(vertices, spot.faces, args.size, args.size)
-        return over_backdrop(albedo(spot, texture, fragments), fragments)
+        return tf.where(fragments.covered, albedo(spot, texture, fragments), BACKDROP)
 
     views = look_from(rng.standard_normal((TRAINING_VIEWS, 3)), spot.points)
     pictures = draw(truth, views)

@@ -12,6 +12,7 @@ from diffops import render
 
 FOLDER = Path(__file__).parent / "data"
 DISTANCE, FIELD_OF_VIEW, NEAR, FAR = 3.6, 0.6, 1.0, 7.0
+BACKDROP = 0.36, 0.45, 0.56
 
 
 class Spot(NamedTuple):
@@ -54,10 +55,6 @@ def look_from(directions: np.ndarray, points: tf.Tensor) -> tf.Tensor:
 def albedo(spot: Spot, texture: tf.Tensor, fragments: render.Fragments) -> tf.Tensor:
     uv, slopes = render.interpolate(spot.uv, spot.uv_faces, fragments, derivatives=True)
     return render.texture(texture, uv, uv_derivatives=slopes, filter="mipmap", wrap="clamp")
-
-
-def over_backdrop(colors: tf.Tensor, fragments: render.Fragments) -> tf.Tensor:
-    return tf.where(fragments.covered, colors, [0.36, 0.45, 0.56])
 
 
 def save_row(path: Path, *images: tf.Tensor) -> None:
