@@ -78,7 +78,9 @@ class Sampling(Case):
         return [self.tensor_bytes(), points, points * self.grad.shape[-1] / self.heads]
 
     def scratch_allowed(self, deterministic: bool) -> int:
-        return 4 * self.inputs[0].size + 32 * self.inputs[2].size * deterministic
+        """A float32 copy of the value, and fixed-point terms or else the list for long sums."""
+        points = self.inputs[2].size
+        return 4 * self.inputs[0].size + (32 * points if deterministic else 2**17 + points // 4)
 
     def tensorflow_peers(self) -> Peers:
         return {"plain ops": (self.plain(), False), "plain ops, XLA": (self.plain(), True)}
