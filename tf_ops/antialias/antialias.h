@@ -16,11 +16,12 @@ namespace diffops {
 constexpr int kMaxPixelFaces = 1024;
 constexpr int kMaxCorners = 16;                         // Of one piece of a face.
 constexpr int kMaxPieces = 32, kMaxPieceCorners = 128;  // Waiting to be cut.
-constexpr int kMaxOutlines = 20;                        // As OutlineCounts finds them.
 constexpr int kFewFaces = 16;                           // So many have no limit on outlines.
 
 // For cutting all of a pixel's faces. It keeps the time in proportion to their number.
 DIFFOPS_INLINE int MaxSteps(int faces) { return 4096 + 256 * faces; }
+// As OutlineCounts finds them. With more, the steps would most likely run out.
+DIFFOPS_INLINE int MaxOutlines(int faces) { return faces < 224 ? 20 + faces / 8 : 48; }
 
 // In pixels: a point this close to a line lies on it.
 template <class T>

@@ -262,7 +262,7 @@ class Band {
             [](int& bucket, int sign) { bucket += sign; });
       });
     });
-    return outlines.TooMany();
+    return outlines.TooMany(count);
   }
 
   HWY_NOINLINE void Cut(PixelPlace place, const Entry<T>* entries, int count) {

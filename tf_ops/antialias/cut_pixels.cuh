@@ -109,7 +109,7 @@ __device__ __forceinline__ bool HasManyOutlines(const Pixel<T>& pixel, int count
         [](int& bucket, int sign) { atomicAdd(&bucket, sign); });
   }
   desk.Sync();
-  return desk.outlines.TooMany();
+  return desk.outlines.TooMany(count);
 }
 
 // Every thread calls sink.AddCut(scene, faces, finishes, closed, cutter), with the shares on the

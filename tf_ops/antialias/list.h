@@ -70,10 +70,10 @@ struct OutlineCounts {
     }
   }
 
-  DIFFOPS_INLINE bool TooMany() const {
+  DIFFOPS_INLINE bool TooMany(int faces) const {
     int count = 0;
     for (const int bucket : buckets) count += bucket != 0;
-    return count > kMaxOutlines;
+    return count > MaxOutlines(faces);
   }
 };
 
