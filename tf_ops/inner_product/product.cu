@@ -7,6 +7,9 @@ namespace diffops {
 namespace cuda {
 namespace {
 
+// cuBLASLt adds an operand's rows nearly one by one, so over more than these its sums would drift.
+constexpr int kMaxFusedTerms = 1 << 18;
+
 template <class T>
 constexpr DType kTypeOf = std::is_same_v<T, double>    ? DType::kFloat64
                           : std::is_same_v<T, float>   ? DType::kFloat32
@@ -41,7 +44,8 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
                            operands.result,
                            summed ? left_over.bias : operands.sums,
                            relu};
-    if (sizeof(T) < 8 && cuda::TryBlas(gpu, call)) {
+    const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= cuda::kMaxFusedTerms);
+    if (may_fuse && cuda::TryBlas(gpu, call)) {
       left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
     } else {
       call.product.summed = Summed::kNeither, call.bias = nullptr, call.relu = false;
