@@ -61,7 +61,9 @@ class EagerTimer(KernelTimer):
             options["output_dtype"] = outputs[0].dtype
         rest, listed = list(map(tf.constant, inputs)), len(inputs) - len(definition.input_arg) + 1
         arguments = [
-            [rest.pop(0) for _ in range(listed)] if argument.number_attr else rest.pop(0)
+            [rest.pop(0) for _ in range(int(given.get(argument.number_attr, listed)))]
+            if argument.number_attr
+            else rest.pop(0)
             for argument in definition.input_arg
         ]
         name = op.replace(">", "").lower()
