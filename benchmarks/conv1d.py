@@ -101,7 +101,7 @@ class Convolution(Case):
         import tensorflow as tf
 
         import diffops
-        from diffops.ops._stock_conv1d import convolve
+        from diffops.ops.conv1d.stock import convolve
 
         def stock(inputs: Any, kernel: Any, bias: Any) -> Any:
             if self.on_gpu or not self.first:

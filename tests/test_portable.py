@@ -274,7 +274,7 @@ def test_the_rasteriser_and_the_int8_product_stay():
     assert len(expected) == 2
 
 
-either_order = pytest.mark.parametrize("turns", [(False, True, False), (True, False, True)])
+either_order = pytest.mark.parametrize("scopes", [(False, True, False), (True, False, True)])
 
 
 def small_model():
@@ -282,19 +282,39 @@ def small_model():
 
 
 @either_order
-def test_a_function_keeps_a_trace_for_each_side(turns):
+def test_a_function_keeps_a_trace_for_each_side(scopes):
     inner = tf.function(lambda x: diffops.inner_product(x, x), autograph=False)
     outer, x = tf.function(lambda x: inner(x), autograph=False), tf.ones([2, 2])
-    for inside in turns:
+    for inside in scopes:
         with scope(inside):
             assert outer(x).numpy().tolist() == [[2, 2], [2, 2]]
             assert bool(traced_ops(outer, x)) != inside
     assert outer.experimental_get_tracing_count() == 2
 
 
+_FIRST_SCOPE = """
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import function_context
+make_key = function_context.make_function_context
+import diffops
+product, x = tf.function(lambda x: diffops.inner_product(x, x), autograph=False), tf.ones([2, 2])
+before = product.get_concrete_function(x)
+assert function_context.make_function_context is make_key
+with diffops.portable():
+    inside = product.get_concrete_function(x)
+assert product.get_concrete_function(x) is before
+print(*("Diffops" in str(f.graph.as_graph_def()) for f in (before, inside)))
+"""
+
+
+@pytest.mark.slow
+def test_tf_function_is_untouched_until_the_first_scope_and_keeps_its_traces():
+    assert run_python("-c", _FIRST_SCOPE).stdout.split() == ["True", "False"]
+
+
 @either_order
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_predict_keeps_a_trace_for_each_side(turns, jit_compile):
+def test_predict_keeps_a_trace_for_each_side(scopes, jit_compile):
     class Witness(keras.layers.Layer):
         """Reports, when its graph runs, whether that graph holds our kernels."""
 
@@ -303,14 +323,14 @@ def test_predict_keeps_a_trace_for_each_side(turns, jit_compile):
 
     model = keras.Sequential([keras.Input([3]), diffops.layers.InnerProduct(2), Witness()])
     model.compile(jit_compile=jit_compile)
-    for inside in turns:
+    for inside in scopes:
         with scope(inside):
             assert model.predict(np.ones([2, 3]), verbose=0).any() != inside
 
 
 @either_order
 @pytest.mark.parametrize("how", ["export", "save_model", "save_module"])
-def test_saving_traces_again(tmp_path, turns, how):
+def test_saving_traces_again(tmp_path, scopes, how):
     model, module, x = small_model(), tf.Module(), tf.ones([2, 3])
     module.weights = [weight.value for weight in model.weights]
     module.serve = tf.function(lambda x: model(x), autograph=False)
@@ -319,12 +339,12 @@ def test_saving_traces_again(tmp_path, turns, how):
         "save_model": partial(tf.saved_model.save, model),
         "save_module": partial(tf.saved_model.save, module),
     }[how]
-    for turn, inside in enumerate(turns):
+    for index, inside in enumerate(scopes):
         with scope(inside):
             module.serve(x)
             model.predict_on_batch(x)
-            save(str(tmp_path / str(turn)))
-        assert bool(saved_ops(tmp_path / str(turn))) != inside
+            save(str(tmp_path / str(index)))
+        assert bool(saved_ops(tmp_path / str(index))) != inside
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import diffops
 from diffops import __main__ as report
-from diffops._self_checks import CHECKS
+from diffops.__main__ import CHECKS
 from tests.support import run_python
 
 

@@ -4,14 +4,15 @@
 from diffops import _library  # noqa: F401
 
 # isort: split
-from diffops import _vectorize_products, dirt, layers, raw_ops, render  # noqa: F401
+from diffops import dirt, layers, raw_ops, render
 from diffops._accelerate import accelerate
 from diffops._portable import portable
 from diffops.ops.conv1d import conv1d
+from diffops.ops.deformable_attention import deformable_attention
+from diffops.ops.deformable_conv2d import deformable_conv2d
 from diffops.ops.inner_product import inner_product
-from diffops.ops.quantized import quantized_inner_product
+from diffops.ops.quantized_inner_product import quantized_inner_product
 from diffops.ops.rasterise import rasterise
-from diffops.ops.sampling import deformable_attention, deformable_conv2d
 
 __version__ = "0.1.0"
 __all__ = [

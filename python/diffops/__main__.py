@@ -2,7 +2,9 @@
 
 import argparse
 import ctypes
+import importlib
 import os
+import pkgutil
 import platform
 import sys
 from pathlib import Path
@@ -11,9 +13,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-import diffops
+import diffops.ops
 from diffops._library import BUILD_INFO
-from diffops._self_checks import CHECKS
+from diffops.ops._checks import Check
+
+
+def _find_checks() -> dict[str, Check]:
+    checks: dict[str, Check] = {}
+    for op in pkgutil.iter_modules(diffops.ops.__path__):
+        if op.ispkg:
+            checks |= importlib.import_module(f"diffops.ops.{op.name}.check").CHECKS
+    return checks
+
+
+CHECKS = _find_checks()
 
 
 def _cpu_target() -> str:

@@ -5,13 +5,12 @@ import warnings
 from typing import Any
 
 import keras
-from keras.src.models.functional import Functional
 
+from diffops import _keras
 from diffops.layers import Conv1D, InnerProduct
 from diffops.ops._arguments import FLOATS
 
-_STAND_INS = {keras.layers.Conv1D: Conv1D, keras.layers.Dense: InnerProduct}
-_GRAPHS = keras.Sequential, Functional
+_REPLACEMENTS = {keras.layers.Conv1D: Conv1D, keras.layers.Dense: InnerProduct}
 _COMMON_ARGUMENTS = (
     *("name", "trainable", "autocast", "activation", "use_bias", "activity_regularizer"),
     *("kernel_initializer", "kernel_regularizer", "kernel_constraint"),
@@ -68,7 +67,7 @@ def accelerate(model: keras.Model, *, verbose: bool = True) -> keras.Model:
         >>> fast.acceleration.replaced, fast(tf.ones([8, 16])).shape
         ({'head': 'InnerProduct'}, TensorShape([8, 4]))
     """
-    if type(model) not in _GRAPHS:
+    if type(model) not in _keras.GRAPH_MODELS:
         need = "`model` must be a Sequential or Functional Keras model"
         if isinstance(model, keras.Model):
             raise ValueError(
@@ -99,8 +98,6 @@ class _Rewriter:
         self._converted: dict[int, keras.Layer] = {}
 
     def rebuild(self, model: keras.Model, prefix: str) -> keras.Model:
-        # `clone_model` would drop the inputs' sparse, ragged and optional flags, and fail on a
-        # model that was compiled with a loss that Keras cannot deserialize.
         def convert(step: Any) -> Any:
             if not isinstance(step, keras.Layer) or isinstance(step, keras.layers.InputLayer):
                 return step
@@ -108,18 +105,13 @@ class _Rewriter:
                 self._converted[id(step)] = self._convert(step, prefix + step.name)
             return self._converted[id(step)]
 
-        if isinstance(model, keras.Sequential):
-            result = keras.Sequential([convert(layer) for layer in model._layers], name=model.name)
-        else:
-            outputs = model._run_through_graph(model.input, operation_fn=convert)
-            result = keras.Model(model.input, outputs, name=model.name)
-        result._trainable = model.trainable  # The setter would overwrite each layer's own flag.
+        result = _keras.rebuild(model, convert)
         result.dtype_policy = model.dtype_policy
         result.activity_regularizer = model.activity_regularizer
         return result
 
     def _convert(self, layer: keras.Layer, path: str) -> keras.Layer:
-        if type(layer) in _GRAPHS:
+        if type(layer) in _keras.GRAPH_MODELS:
             return self.rebuild(layer, f"{path}/")
         if isinstance(layer, keras.Model):
             self._leave_subclassed(layer, path)
@@ -129,9 +121,9 @@ class _Rewriter:
         elif obstacle := _obstacle(layer):
             self.record.left[path] = obstacle
         else:
-            stand_in = _stand_in_for(layer)
-            self.record.replaced[path] = type(stand_in).__name__
-            return stand_in
+            replacement = _replacement_for(layer)
+            self.record.replaced[path] = type(replacement).__name__
+            return replacement
         return layer if layer.built or layer.weights else _unbuilt_copy(layer)
 
     def _leave_subclassed(self, model: keras.Model, path: str) -> None:
@@ -141,22 +133,22 @@ class _Rewriter:
     def _list_inner_layers(self, layer: keras.Layer, path: str) -> None:
         if type(layer).__module__.startswith("diffops."):
             return
-        for inner in layer._flatten_layers(include_self=False, recursive=False):
+        for inner in _keras.inner_layers(layer):
             inner_path = f"{path}/{inner.name}"
             if _is_candidate(inner):
                 self.record.left[inner_path] = f"it is inside a {type(layer).__name__}"
-            elif isinstance(inner, keras.Model) and type(inner) not in _GRAPHS:
+            elif isinstance(inner, keras.Model) and type(inner) not in _keras.GRAPH_MODELS:
                 self._leave_subclassed(inner, inner_path)
             else:
                 self._list_inner_layers(inner, inner_path)
 
 
 def _is_candidate(layer: keras.Layer) -> bool:
-    return isinstance(layer, tuple(_STAND_INS)) and not isinstance(layer, Conv1D | InnerProduct)
+    return isinstance(layer, tuple(_REPLACEMENTS)) and not isinstance(layer, Conv1D | InnerProduct)
 
 
 def _obstacle(layer: keras.Layer) -> str | None:
-    if type(layer) not in _STAND_INS:
+    if type(layer) not in _REPLACEMENTS:
         return f"{type(layer).__name__} is a subclass, which may compute otherwise"
     if layer.lora_rank:
         return "it has LoRA"
@@ -168,27 +160,27 @@ def _obstacle(layer: keras.Layer) -> str | None:
     return None
 
 
-def _stand_in_for(layer: keras.Layer) -> keras.Layer:
-    kind = _STAND_INS[type(layer)]
+def _replacement_for(layer: keras.Layer) -> keras.Layer:
+    kind = _REPLACEMENTS[type(layer)]
     # Attributes, unlike a config, also carry functions and classes that Keras has no name for.
     arguments = {name: getattr(layer, name) for name in _COMMON_ARGUMENTS + _OWN_ARGUMENTS[kind]}
-    stand_in = kind(**arguments, dtype=layer.dtype_policy)
-    stand_in.supports_masking = layer.supports_masking
+    replacement = kind(**arguments, dtype=layer.dtype_policy)
+    replacement.supports_masking = layer.supports_masking
     if layer.built:
-        _build_on_weights_of(layer, stand_in)
-    return stand_in
+        _build_on_weights_of(layer, replacement)
+    return replacement
 
 
-def _build_on_weights_of(layer: keras.Layer, stand_in: keras.Layer) -> None:
+def _build_on_weights_of(layer: keras.Layer, replacement: keras.Layer) -> None:
     flags = [(weight, weight.trainable) for weight in layer.weights]
-    vars(stand_in)["add_weight"] = lambda *, name, **_: getattr(layer, name)
+    vars(replacement)["add_weight"] = lambda *, name, **_: getattr(layer, name)
     try:
         # A layer can only ever unfreeze the weights that were trainable when it got them.
         for weight, _ in flags:
             weight.trainable = True
-        stand_in.build_from_config(layer.get_build_config())
+        replacement.build_from_config(layer.get_build_config())
     finally:
-        del vars(stand_in)["add_weight"]
+        del vars(replacement)["add_weight"]
         for weight, trainable in flags:
             weight.trainable = trainable
 

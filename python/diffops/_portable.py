@@ -2,10 +2,12 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorflow.python.eager.polymorphic_function import function_context
+import tensorflow as tf
+
+from diffops._tensorflow import extend_trace_key
 
 
 class _State(threading.local):
@@ -13,22 +15,13 @@ class _State(threading.local):
 
 
 _state = _State()
-_tensorflows_trace_key = function_context.make_function_context
+_lock = threading.Lock()
+_traces_are_separate = threading.Event()
 
 
 def is_portable() -> bool:
     """Whether this thread is inside `portable()`."""
     return _state.portable
-
-
-def _trace_key(*args: Any, **kwargs: Any) -> Any:
-    key = _tensorflows_trace_key(*args, **kwargs)
-    return key._replace(context=(key.context, "diffops.portable")) if is_portable() else key
-
-
-# Every tf.function files its traces under this key, and TensorFlow has no public way to add to it.
-# Outside the scope it is TensorFlow's own.
-function_context.make_function_context = _trace_key
 
 
 @contextlib.contextmanager
@@ -56,8 +49,34 @@ def portable() -> Iterator[None]:
         ...     "Diffops>InnerProduct" in ops(), "MatMul" in ops()
         (False, True)
     """
+    with _lock:
+        if not _traces_are_separate.is_set():
+            extend_trace_key(is_portable)
+            _traces_are_separate.set()
     before, _state.portable = _state.portable, True
     try:
         yield
     finally:
         _state.portable = before
+
+
+def call_portable(
+    op: Callable[..., tf.Tensor],
+    portable_form: Callable[..., tf.Tensor],
+    inputs: list[Any],
+    name: str,
+    **attributes: Any,
+) -> tf.Tensor:
+    """Returns `portable_form(*inputs, **attributes)`, with the errors and static shape of `op`.
+
+    Those come from the op's own shape rule, which runs in a graph that is then thrown away.
+    """
+    with tf.Graph().as_default():
+        blanks = tf.nest.map_structure(
+            lambda x: tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape), inputs
+        )
+        shape = op(*blanks, **attributes).shape
+    with tf.name_scope(name):
+        output = portable_form(*inputs, **attributes)
+    output.set_shape(shape)
+    return output

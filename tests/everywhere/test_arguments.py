@@ -1,5 +1,8 @@
 """Eager calls take arrays and variables as they take tensors, and check them each time."""
 
+import gc
+import weakref
+
 import keras
 import numpy as np
 import pytest
@@ -85,6 +88,35 @@ def test_a_tensor_that_passed_one_check_can_fail_another(device):
     assert multiply(np.uint8) == multiply(np.uint8) == -199
     with refused("`input_zero_point` must be one integer from -128 to 127, got 200"):
         multiply(np.int8)
+
+
+def test_a_tensor_is_read_back_once_and_is_not_written_into(device, monkeypatch):
+    reads, read = [], tf.get_static_value
+    monkeypatch.setattr(tf, "get_static_value", lambda x: reads.append(1) or read(x))
+    scene, faces = (tf.zeros([2, 2, 1]), tf.ones([3, 4]), tf.ones([3, 1])), tf.constant([[0, 1, 2]])
+    for _ in range(3):
+        diffops.rasterise(*scene, faces)
+    assert len(reads) == 1
+    for tensor in faces, diffops.render.look_at([1, 2, 3]):
+        assert not [name for name in vars(tensor) if "diffops" in name]
+
+
+def test_a_new_tensor_is_checked_though_it_has_the_address_of_one_that_passed(device):
+    scene = tf.zeros([2, 2, 1]), tf.ones([3, 4]), tf.ones([3, 1])
+    for _ in range(20):
+        diffops.rasterise(*scene, tf.constant([[0, 1, 2]]))
+        with refused("got 3. Indices count"):
+            diffops.rasterise(*scene, tf.constant([[0, 1, 3]]))
+
+
+def test_what_is_remembered_of_tensors_keeps_no_graph_alive():
+    with tf.Graph().as_default() as graph:
+        vertices = diffops.render.project(tf.ones([3, 3]), diffops.render.look_at([1, 2, 3]))
+        diffops.render.fragments(vertices, tf.constant([[0, 1, 2]]), 2, 2)
+    reference = weakref.ref(graph)
+    del graph, vertices
+    gc.collect()
+    assert reference() is None
 
 
 def test_fragments_keep_the_vertices_that_were_drawn(device):

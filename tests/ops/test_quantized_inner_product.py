@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import diffops
-from diffops.ops.quantized import OUTPUT_TYPES
+from diffops.ops.quantized_inner_product.function import OUTPUT_TYPES
 from tests.reference import products as reference
 from tests.support import refused
 

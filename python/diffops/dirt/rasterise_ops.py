@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from diffops import _geometry, render
-from diffops.ops import rasterise as _direct
 from diffops.ops._arguments import TensorLike
+from diffops.ops.rasterise import rasterise as _rasterise
 
 __all__ = ["rasterise", "rasterise_batch", "rasterise_batch_deferred", "rasterise_deferred"]
 
@@ -137,7 +137,7 @@ def _draw(
     )
     background = _with_shape("background", background, [*batch, *sizes])
     vertices = _with_shape("vertices", vertices, [*batch, None, 4])
-    return _direct.rasterise(background, vertices, colors, faces, name=name)
+    return _rasterise(background, vertices, colors, faces, name=name)
 
 
 def _defer(

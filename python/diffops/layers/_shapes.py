@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from diffops.ops._stock_tensors import extents
+from diffops.ops._tensors import extents
 
 
 def split_last_axis(tensor: tf.Tensor, *sizes: int) -> tf.Tensor:

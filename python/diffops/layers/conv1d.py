@@ -5,10 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from diffops.layers._stand_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
 from diffops.ops._arguments import require_choice
-from diffops.ops._stock_tensors import extents
-from diffops.ops.conv1d import ALGORITHMS, conv1d, to_step
+from diffops.ops._tensors import extents
+from diffops.ops.conv1d.function import ALGORITHMS, conv1d, to_step
 
 
 @keras.saving.register_keras_serializable(package="diffops")

@@ -11,8 +11,8 @@ from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
-from diffops.ops._stock_tensors import extents
-from diffops.ops.sampling import Size, deformable_conv2d, window_attributes
+from diffops.ops._tensors import extents
+from diffops.ops.deformable_conv2d.function import Size, deformable_conv2d, window_attributes
 
 
 @keras.saving.register_keras_serializable(package="diffops")

@@ -11,8 +11,8 @@ from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._coordinates import CoordinateLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
-from diffops.ops._stock_tensors import extents
-from diffops.ops.sampling import SAMPLINGS, deformable_attention
+from diffops.ops._tensors import extents
+from diffops.ops.deformable_attention.function import SAMPLINGS, deformable_attention
 
 
 @keras.saving.register_keras_serializable(package="diffops")

@@ -8,10 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from diffops.layers._stand_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops import _keras
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
 from diffops.ops._arguments import TensorLike
 from diffops.ops.inner_product import inner_product
-from diffops.ops.quantized import quantize_and_multiply
+from diffops.ops.quantized_inner_product.function import quantize_and_multiply
 
 
 @keras.saving.register_keras_serializable(package="diffops")
@@ -82,9 +83,8 @@ class InnerProduct(keras.layers.Dense):
                 "type_check=False to quantize it all the same."
             )
         super().quantize("int8", type_check=False)
-        self._tracker.unlock()
-        self._add_input_range()
-        self._tracker.lock()
+        with _keras.unlocked(self):
+            self._add_input_range()
 
     def calibrate(self, samples: TensorLike | None) -> None:
         """Fixes the range of a quantized layer's inputs to that of `samples`.
@@ -127,7 +127,7 @@ class InnerProduct(keras.layers.Dense):
             autocast=False,
         )
         # Half precision would round the scales as coarsely as int8 rounds the weights.
-        self.kernel_scale._autocast = False
+        _keras.disable_autocast(self.kernel_scale)
 
     @staticmethod
     def _require_plain_int8(mode: str | None, config: Any) -> None:

@@ -1,11 +1,6 @@
-"""Turns what users pass into tensors of the types that the kernels take.
-
-This runs in every eager call, where `tf.convert_to_tensor` of an array or a variable takes longer
-than a small op does. So the common cases go around it.
-"""
+"""Turns what users pass into tensors of the types that the kernels take."""
 
 import contextlib
-import functools
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -14,63 +9,53 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.context import context
-from tensorflow.python.framework.constant_op import convert_to_eager_tensor
-from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+from diffops._tensor_map import TensorMap
 
 TensorLike = Any  # A tensor, a variable, a NumPy array or nested lists.
 WIDE_FLOATS = (tf.float32, tf.float64)
 FLOATS = (*WIDE_FLOATS, tf.float16, tf.bfloat16)
 _NUMPY = (np.ndarray, np.generic)
+# A tensor never changes, so one that has passed a check is not read back from the GPU again.
+_passed = TensorMap[dict[tuple[Any, ...], Any]]()
 
 
 def has_own_type(value: TensorLike) -> bool:
     return hasattr(value, "dtype") and not isinstance(value, _NUMPY)
 
 
-def to_tensor(value: TensorLike, *, read: bool = True) -> tf.Tensor:
-    """As `tf.convert_to_tensor`. Without `read`, a variable may be left for an op to read."""
-    if context().executing_eagerly():
+def to_tensor(value: TensorLike) -> tf.Tensor:
+    """As `tf.convert_to_tensor`, whose search for a conversion takes half as long as a small op."""
+    if tf.executing_eagerly():
         if isinstance(value, tf.Tensor):
             return value
-        if isinstance(value, keras.Variable):
-            return to_tensor(value.value, read=read)
-        if type(value) is ResourceVariable:
-            return value.value() if read or not value.shape.is_fully_defined() else value
         if type(value) is np.ndarray:
-            return convert_to_eager_tensor(value, context())
+            return tf.constant(value)
+        if isinstance(value, keras.Variable):
+            return to_tensor(value.value)
     return tf.convert_to_tensor(value)
 
 
-def _refuse_type(
-    name: str, allowed: Sequence[tf.DType], got: tf.DType, why: str = ""
-) -> ValueError:
+def wrong_type(name: str, allowed: Sequence[tf.DType], got: tf.DType, why: str = "") -> ValueError:
     names = " or ".join(dtype.name for dtype in allowed)
     return ValueError(f"`{name}` must be {names}{why}, got {got.name}.")
 
 
-def to_floats(
-    arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType], *, read: bool = True
-) -> list[tf.Tensor]:
+def to_floats(arguments: Mapping[str, TensorLike], allowed: Sequence[tf.DType]) -> list[tf.Tensor]:
     """Converts the arguments to one of the `allowed` types.
 
     Tensors and variables must agree, and arrays and lists follow them. If there are none, the
     first argument decides where its type is allowed, and otherwise the first allowed type does.
-    `read=False` is for results that go straight to an op, as in `to_tensor`.
     """
-    tensors = {
-        name: to_tensor(value, read=read)
-        for name, value in arguments.items()
-        if has_own_type(value)
-    }
+    tensors = {name: to_tensor(value) for name, value in arguments.items() if has_own_type(value)}
     if tensors:
         leader, first = next(iter(tensors.items()))
         dtype = first.dtype
         if dtype not in allowed:
-            raise _refuse_type(leader, allowed, dtype)
+            raise wrong_type(leader, allowed, dtype)
         for name, tensor in tensors.items():
             if tensor.dtype is not dtype and tensor.dtype != dtype:
-                raise _refuse_type(name, [dtype], tensor.dtype, f", as `{leader}` is")
+                raise wrong_type(name, [dtype], tensor.dtype, f", as `{leader}` is")
     else:
         own = getattr(next(iter(arguments.values())), "dtype", None)
         dtype = next((d for d in allowed if own == d.as_numpy_dtype), allowed[0])
@@ -132,40 +117,21 @@ def to_indices(name: str, value: TensorLike) -> tf.Tensor:
         value = value.astype(np.int64, copy=False)
     tensor = to_tensor(value) if hasattr(value, "dtype") else _list_to_indices(value)
     if tensor.dtype not in (tf.int64, tf.int32):
-        raise _refuse_type(name, (tf.int32, tf.int64), tensor.dtype)
+        raise wrong_type(name, (tf.int32, tf.int64), tensor.dtype)
     return tensor
-
-
-def to_kept_indices(name: str, value: TensorLike) -> tf.Tensor:
-    """As `to_indices`, for a few numbers that recur from call to call.
-
-    Equal numbers give the same tensor, which TensorFlow then copies to a GPU only once.
-    """
-    if isinstance(value, (list, tuple, np.ndarray)) and context().executing_eagerly():
-        with contextlib.suppress(TypeError, ValueError):
-            array = np.asarray(value)
-            if array.dtype.kind == "i" and array.size <= 1024:
-                place = context(), context().device_name
-                return _kept_indices(array.astype(np.int64).tobytes(), array.shape, place)
-    return to_indices(name, value)
-
-
-@functools.lru_cache(256)
-def _kept_indices(contents: bytes, shape: tuple[int, ...], place: tuple[Any, str]) -> tf.Tensor:
-    return to_tensor(np.frombuffer(contents, np.int64).reshape(shape).copy())
 
 
 def _list_to_indices(value: TensorLike) -> tf.Tensor:
     if _is_eager_list(value):
         with contextlib.suppress(TypeError, ValueError):
-            return convert_to_eager_tensor(value, context(), tf.int64)
+            return tf.constant(value, tf.int64)
     return tf.convert_to_tensor(value, dtype_hint=tf.int64)
 
 
 def to_faces(faces: TensorLike, per_vertex: tf.Tensor) -> tf.Tensor:
     """Converts `faces`, whose indices name the rows of `per_vertex`."""
     indices = to_indices("faces", faces)
-    if indices._shape_tuple() == (0,):  # An empty list.
+    if indices.shape.rank == 1 and indices.shape[0] == 0:  # An empty list.
         indices = tf.reshape(indices, [0, 3])
     count = per_vertex.shape[-2] if (per_vertex.shape.rank or 0) >= 2 else None
     if count is not None:
@@ -184,22 +150,8 @@ def _check_face_indices(faces: np.ndarray, count: int) -> None:
         )
 
 
-def to_bytes(name: str, value: TensorLike, allowed: Sequence[tf.DType]) -> tf.Tensor:
-    """Converts to one of the `allowed` 8-bit types. Lists take the first that holds them."""
-    if not hasattr(value, "dtype"):
-        array = np.asarray(value)
-        narrowed = (
-            array.astype(dtype.as_numpy_dtype) for dtype in allowed if array.dtype.kind in "iu"
-        )
-        value = next((candidate for candidate in narrowed if (candidate == array).all()), array)
-    tensor = to_tensor(value, read=False)
-    if tensor.dtype not in allowed:
-        raise _refuse_type(name, allowed, tensor.dtype)
-    return tensor
-
-
 def _is_eager_list(value: TensorLike) -> bool:
-    return isinstance(value, (list, tuple)) and context().executing_eagerly()
+    return isinstance(value, (list, tuple)) and tf.executing_eagerly()
 
 
 def inspect_visible(
@@ -215,11 +167,11 @@ def inspect_visible(
         if tensor is None or isinstance(given, _NUMPY) or _is_eager_list(given):
             return inspect(np.asarray(given), *arguments)
         given = tensor
-    # A tensor never changes, so one that has passed is not read back from the GPU again.
-    passed, key = given.__dict__.setdefault("_diffops_passed", {}), (inspect, *arguments)
+    passed, key = _passed.get(given) or {}, (inspect, *arguments)
     if key not in passed:
         contents = tf.get_static_value(to_tensor(given))
         if contents is None:
             return None
         passed[key] = inspect(np.asarray(contents), *arguments)
+        _passed.set(given, passed)
     return passed[key]

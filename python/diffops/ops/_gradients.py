@@ -1,18 +1,15 @@
 """What gradient functions share."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from diffops.ops._tensors import widen
+
 
 def attributes_of(op: tf.Operation, *names: str) -> dict[str, Any]:
     return {name: op.get_attr(name) for name in names}
-
-
-def is_wanted(op: tf.Operation, *indices: int) -> bool:
-    """Whether any of these inputs needs a gradient. Only a tape knows; a graph prunes the rest."""
-    skipped = getattr(op, "skip_input_indices", None) or ()
-    return any(index not in skipped and index < len(op.inputs) for index in indices)
 
 
 def sum_like(gradient: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
@@ -47,3 +44,30 @@ def refuse_gradients(function: str, *gradient_ops: str, prefix: str = "Diffops>"
 
     for name in gradient_ops:
         tf.RegisterGradient(prefix + name)(refuse)
+
+
+def gradients_of_gradients(
+    function: Callable[..., tf.Tensor],
+    inputs: Sequence[tf.Tensor],
+    grad: tf.Tensor,
+    upstream: Sequence[tf.Tensor],
+) -> list[tf.Tensor]:
+    """Differentiates the op that takes `grad` back through `function` to its `inputs`.
+
+    `upstream` has a gradient for each of that op's outputs. The result has one for each of `inputs`
+    and then one for `grad`.
+    """
+    given = [*inputs, grad]
+    # Copies, since a tape would not tell apart two arguments that are one tensor.
+    wide = [tf.identity(widen(x)) for x in given]
+    zero = tf.UnconnectedGradients.ZERO
+    with tf.GradientTape() as outer:
+        outer.watch(wide)
+        with tf.GradientTape() as inner:
+            inner.watch(wide[:-1])
+            output = function(*wide[:-1])
+        first = inner.gradient(output, wide[:-1], wide[-1], zero)
+    second = outer.gradient(first, wide, [widen(tf.convert_to_tensor(x)) for x in upstream], zero)
+    for found, x in zip(second, given, strict=True):
+        found.set_shape(x.shape)
+    return [tf.cast(found, x.dtype) for found, x in zip(second, given, strict=True)]

@@ -1,10 +1,10 @@
 """Rendering in stages, and cameras. docs/render.md has the conventions."""
 
+from diffops.ops.fragments import Fragments, fragments
+from diffops.ops.interpolate import interpolate
+from diffops.ops.shade import shade
+from diffops.ops.texture import texture
 from diffops.render.cameras import look_at, opencv_projection, opencv_view, perspective, project
-from diffops.render.interpolation import interpolate
-from diffops.render.shading import shade
-from diffops.render.textures import texture
-from diffops.render.visibility import Fragments, fragments
 
 __all__ = [
     "Fragments",

@@ -1,20 +1,24 @@
 """Lets cameras work in float64 and still hand out float32.
 
 Programs multiply a camera's matrix with float32 tensors, so it is float32 unless they made a
-float64 tensor themselves. What the rounding lost stays with the matrix, and `project` adds it back.
+float64 tensor themselves. What the rounding lost is remembered, and `project` adds it back.
 """
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from diffops import _geometry
+from diffops._tensor_map import TensorMap
 from diffops.ops._arguments import WIDE_FLOATS, TensorLike, to_floats
 
 # From here on float32 is off by several thousandths of a unit.
 _MAP_COORDINATE = 1e5
-_REMAINDER = "_diffops_remainder"
+# For each matrix, a function that returns what its rounding lost.
+_remainders = TensorMap[Callable[[], tf.Tensor]]()
 
 
 class Precision:
@@ -28,9 +32,9 @@ class Precision:
             if not tf.is_tensor(leaf):
                 return leaf
             (tensor,) = to_floats({name: leaf}, WIDE_FLOATS)
-            remainder = getattr(leaf, _REMAINDER, None)
+            remainder = _remainders.get(leaf)
             if remainder is not None:
-                return tf.cast(tensor, tf.float64) + remainder
+                return tf.cast(tensor, tf.float64) + remainder()
             if tensor.dtype == tf.float64:
                 self.dtype = tf.float64
             return tf.cast(tensor, tf.float64)
@@ -54,5 +58,7 @@ class Precision:
         is_array = isinstance(place, np.ndarray) and place.dtype == np.float64
         on_a_map = is_array and (abs(place) >= _MAP_COORDINATE).any()
         result = matrix if on_a_map else tf.cast(matrix, tf.float32)
-        setattr(result, _REMAINDER, tf.stop_gradient(matrix - tf.cast(result, tf.float64)))
+        lost = tf.stop_gradient(matrix - tf.cast(result, tf.float64))
+        # A graph keeps its own tensors alive, and holding one here would keep the graph for ever.
+        _remainders.set(result, weakref.ref(lost) if tf.is_symbolic_tensor(lost) else lambda: lost)
         return result

@@ -1,0 +1,176 @@
+"""The function `shade`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from diffops._library import kernels
+from diffops._tensorflow import flatten_up_to, is_watched
+from diffops.ops._arguments import (
+    TensorLike,
+    to_tensor,
+)
+from diffops.ops.fragments.function import Fragments, find_fragments, moved, require_fragments
+from diffops.ops.shade.compositing import composite, to_background
+
+# A layer, and the steps between pixels whose boundaries are its own. None stands for all.
+_Claim = tuple[Fragments, tf.Tensor | None]
+# The neighbours of a pixel as (rows, columns), in the order of tf_ops/render/common/scene.h.
+_NEIGHBOURS = (0, -1), (0, 1), (-1, 0), (1, 0)
+# As StepKind in tf_ops/render/stages/surface_maps.h.
+_OWNED, _INTERSECTION = 1, 2
+
+
+def shade(
+    shader: Callable[[Fragments], Any],
+    vertices: TensorLike,
+    faces: TensorLike,
+    height: TensorLike,
+    width: TensorLike,
+    *,
+    behind: Fragments | None = None,
+    background: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Returns `shader(fragments(...))`, with gradients for every edge at which the image jumps.
+
+    Gradients reach whatever the shader uses, as they do for any function. It should colour each
+    pixel by itself: blur, pool or compare the image afterwards.
+
+    With `background`, the shader is called once, and its colours must follow from the fragments
+    alone. Without, it may also read a photograph or anything else by pixel. To tell that apart from
+    the mesh, it is first called four more times, on the fragments of each pixel's neighbours. Those
+    calls run only for a gradient to `vertices`.
+
+    Args:
+        shader: Takes `Fragments` and returns an image, `[B, H, W, C]` or `[B, H, W]`. It may return
+            a tuple or a dict of images.
+        vertices: As for `fragments`, and so are the rest.
+        faces: `[B, F, 3]`.
+        height: Of the image.
+        width: Of the image.
+        behind: The layer to peel. Where this layer changes because of an edge in an earlier one,
+            the gradient goes to that edge.
+        background: Shown where there is no face: an image, a colour `[C]` or a number. If the
+            shader returns one channel more, that is its alpha, not premultiplied. For a tuple or a
+            dict of images, pass the same structure.
+        name: A name for the ops.
+
+    Returns:
+        What the shader returned, over `background` if that is given.
+
+    Examples:
+        >>> vertices = tf.Variable([[-1.0, -1, 0, 1], [1, -1, 0, 1], [0, 1, 0, 1]])
+        >>> with tf.GradientTape() as tape:
+        ...     mask = shade(lambda f: tf.cast(f.covered, "float32"), vertices, [[0, 1, 2]], 8, 8)
+        >>> bool(tape.gradient(mask, vertices)[2, 1] > 0)  # Raising the apex adds pixels.
+        True
+    """
+    if not callable(shader):
+        raise ValueError(f"`shader` must be a function, got {type(shader).__name__}.")
+    with tf.name_scope(name or "shade"):
+        claims, steps = ([], None) if behind is None else _claims_of_earlier_layers(behind)
+        found = find_fragments(
+            vertices, faces, height, width, behind, None, edges=True, steps=steps
+        )
+        claims.append((found, steps))
+        if background is None:
+            return _shade_by_pixel(shader, claims)
+        return _map_images(
+            lambda image, behind: _attach_over(image, behind, claims), shader(found), background
+        )
+
+
+def _shade_by_pixel(shader: Callable[[Fragments], Any], claims: list[_Claim]) -> Any:
+    found, others = claims[-1][0], []
+    # A graph cannot know who will differentiate it, and prunes these calls if nobody does.
+    if not tf.executing_eagerly() or is_watched([x.vertices for x, _ in claims]):
+        others = [shader(moved(found, offset)) for offset in _NEIGHBOURS]
+
+    def attach(image: TensorLike, *neighbours: TensorLike) -> tf.Tensor:
+        image = _to_image(image)
+        if not image.dtype.is_floating:
+            return image
+        if _is_flat(image, found):
+            return attach(*(_to_image(x)[..., None] for x in (image, *neighbours)))[..., 0]
+        return _attach_edges(image, claims, moved=[tf.stop_gradient(x) for x in neighbours])
+
+    # The true call comes last, so that what a shader keeps for its caller is of the true fragments.
+    return _map_images(attach, shader(found), *others)
+
+
+def _attach_over(image: TensorLike, background: TensorLike, claims: list[_Claim]) -> tf.Tensor:
+    image, found = _to_image(image), claims[-1][0]
+    if _is_flat(image, found):
+        background = to_background(background, image.dtype)
+        if background.shape.rank != 0:
+            background = background[..., None]
+        return _attach_over(image[..., None], background, claims)[..., 0]
+    output, background = composite(image, background, found)
+    if not image.dtype.is_floating:
+        return output
+    return _attach_edges(output, claims, over=(background, found.face_ids, image))
+
+
+def _map_images(function: Callable[..., tf.Tensor], images: Any, *others: Any) -> Any:
+    """Follows the structure of `images`. In `others`, a list in an image's place is one value."""
+    if not tf.nest.is_nested(images):
+        return function(images, *others)
+    try:
+        parts = [flatten_up_to(images, x) for x in others]
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"`background` must have the structure of the shader's result. {error}"
+        ) from None
+    return tf.nest.pack_sequence_as(images, list(map(function, tf.nest.flatten(images), *parts)))
+
+
+def _to_image(image: TensorLike) -> tf.Tensor:
+    if image is None:
+        raise ValueError("`shader` must return an image, got None.")
+    return to_tensor(image)
+
+
+def _is_flat(image: tf.Tensor, found: Fragments) -> bool:
+    """Whether the image has no axis of channels."""
+    rank = image.shape.rank
+    return rank is not None and rank == found.face_ids.shape.rank
+
+
+def _claims_of_earlier_layers(behind: Fragments) -> tuple[list[_Claim], tf.Tensor]:
+    """Returns each earlier layer with the steps whose boundaries are its own, and the other steps.
+
+    Across the edge of a face, every later layer moves up by one. Across an intersection, the next
+    layer swaps with this one.
+    """
+    layers = [require_fragments("behind", behind)]
+    while layers[0].behind is not None:
+        layers.insert(0, layers[0].behind)
+    claims: list[_Claim] = []
+    unshifted = free = tf.constant(True)
+    for layer in layers:
+        kinds = kernels.diffops_classify_steps(layer.vertices, layer.faces, layer.face_ids)
+        shifts, swaps = free & tf.equal(kinds, _OWNED), free & tf.equal(kinds, _INTERSECTION)
+        claims.append((layer, tf.cast(shifts | swaps if layer is behind else shifts, tf.uint8)))
+        unshifted &= ~shifts
+        free = unshifted & ~swaps
+    return claims, tf.cast(free, tf.uint8)
+
+
+def _attach_edges(
+    image: tf.Tensor,
+    claims: list[_Claim],
+    moved: Sequence[tf.Tensor] = (),
+    over: tuple[tf.Tensor, tf.Tensor, tf.Tensor] | None = None,
+) -> tf.Tensor:
+    """`over` is the background, the ids of the faces that cover it, and what they show."""
+    lists = [[x] for x in over] if over else [[], [], []]
+    # The image itself passes through in any type. Only the gradient needs that of the vertices.
+    for layer, steps in claims:
+        mesh = layer.vertices, layer.faces, layer.face_ids, [] if steps is None else [steps]
+        if moved or over:
+            image = kernels.diffops_shade_by_pixel(image, *mesh, moved, *lists)
+        else:
+            image = kernels.diffops_shade(image, *mesh)
+    return image
