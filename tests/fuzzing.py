@@ -1,6 +1,6 @@
 """Seeded calls of every raw op, most of them spoilt: python -m tests.fuzzing COUNT [--write FILE].
 
-The calls are those that the rows of tests/cases.py make, forward and backward.
+The calls are those that tests/cases makes, forward and backward.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""A test that takes `name` runs on every row of the table."""
+"""A test that takes `name` runs on every case of tests/cases."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Spoilt calls, requests that are too large, repeatability, and long runs."""
+"""Invalid calls, requests that are too large, repeatability, and long runs."""
 
 import itertools
 from functools import partial
@@ -12,7 +12,7 @@ from tensorflow.python.ops.parallel_for import pfor
 import diffops
 from diffops._library import kernels
 from tests import fuzzing, scenes
-from tests.cases import CASES, names, results_of
+from tests.cases import CASES, TOO_LARGE, names, results_of
 from tests.support import run_python
 
 
@@ -29,35 +29,13 @@ def is_op(name):
     return isinstance(name, str) and name.startswith("Diffops>") and op_def_registry.get(name)
 
 
-def test_no_raw_op_crashes_on_spoilt_calls(device):
+def test_no_raw_op_crashes_on_invalid_calls(device):
     ran, refused = fuzzing.run(1500)
     assert set(ran) == every_op() and refused.total() > 300
 
 
 def test_every_op_has_a_rule_for_vectorized_map():
     assert every_op() <= set(pfor._pfor_converter_registry)
-
-
-TOO_LARGE = {
-    "rasterise": lambda: diffops.rasterise(
-        tf.zeros([1024, 1024, 1]), tf.zeros([2**20, 0, 4]), tf.zeros([0, 1]), []
-    ),
-    "antialias": lambda: diffops.rasterise(
-        tf.zeros([1024, 1024, 1]), tf.zeros([2**20, 0, 4]), tf.zeros([0, 1]), [], antialias=True
-    ),
-    "fragments": lambda: diffops.render.fragments(tf.zeros([2**20, 0, 4]), [], 16384, 16384),
-    "texture": lambda: diffops.render.texture(tf.zeros([1, 1, 2**20]), tf.zeros([1024, 1024, 2])),
-    "attention": lambda: diffops.deformable_attention(
-        tf.zeros([1, 1, 1, 2**20]),
-        [(1, 1)],
-        tf.zeros([1, 2**20, 1, 1, 0, 2]),
-        tf.zeros([1, 2**20, 1, 1, 0]),
-    ),
-    "conv1d": lambda: diffops.conv1d(
-        tf.zeros([1, 2**20, 1]), tf.zeros([1, 1, 2**20]), algorithm="direct"
-    ),
-    "inner product": lambda: diffops.inner_product(tf.zeros([2**20, 1]), tf.zeros([1, 2**20])),
-}
 
 
 @pytest.mark.parametrize("request_", TOO_LARGE)
@@ -90,14 +68,14 @@ def memory_in_use(device):
 
 
 def print_growth(device, steps):
-    """Each step draws new sizes, runs one row forward and backward, and drops the results.
+    """Each step draws new sizes, runs one case forward and backward, and drops the results.
 
     Options stay fixed, since TensorFlow keeps a kernel for each set of attributes that it meets.
     """
-    rng, rows = np.random.default_rng(0), names(lambda case: case.order and not case.is_layer)
+    rng, cases = np.random.default_rng(0), names(lambda case: case.order and not case.is_layer)
     marks = []
     with tf.device(device):
-        for step, name in zip(range(steps + 1), itertools.cycle(rows), strict=False):
+        for step, name in zip(range(steps + 1), itertools.cycle(cases), strict=False):
             if step in (steps // 4, steps):
                 marks.append(memory_in_use(device))
             function, arrays = CASES[name].build(rng, "float32", varies="sizes")

@@ -9,7 +9,7 @@ from tests import scenes
 from tests.cases import floats_of, names, output_and_gradients, results_of, shaped
 from tests.support import assert_all_close
 
-TURNS = 3
+ITERATIONS = 3
 differentiable = pytest.mark.parametrize("name", names(lambda case: case.order))
 
 
@@ -17,7 +17,7 @@ def recurrence(case, function, looped):
     """Feeds the output back: as it is if the shapes agree, and else as a small change."""
 
     def run(*tensors):
-        def turn(state):
+        def iterate(state):
             output = function(*tensors[: case.state], state, *tensors[case.state + 1 :])
             if output.shape == state.shape:
                 return output
@@ -27,12 +27,12 @@ def recurrence(case, function, looped):
 
         state = tensors[case.state]
         if looped:
-            body = lambda i, state: (i + 1, turn(state))  # noqa: E731
+            body = lambda i, state: (i + 1, iterate(state))  # noqa: E731
             return tf.while_loop(
-                lambda i, _: i < TURNS, body, (0, state), maximum_iterations=TURNS
+                lambda i, _: i < ITERATIONS, body, (0, state), maximum_iterations=ITERATIONS
             )[1]
-        for _ in range(TURNS):
-            state = turn(state)
+        for _ in range(ITERATIONS):
+            state = iterate(state)
         return state
 
     return run
@@ -118,28 +118,28 @@ def test_inputs_survive_a_call(run, case, built):
 
 
 @pytest.mark.parametrize("antialias", [False, True])
-def test_a_covered_canvas_gets_exactly_zero_in_every_turn(run, antialias):
+def test_a_covered_canvas_gets_exactly_zero_in_every_iteration(run, antialias):
     canvas, vertices, colors, faces = scenes.rectangles(8, (-1, -0.75, -2, 2, 1, 0))
 
     def paint(canvas, marks):
-        """Turn i adds marks[i] to the canvas, and then covers column i."""
+        """Iteration i adds marks[i] to the canvas, and then covers column i."""
 
-        def turn(i, canvas):
+        def iterate(i, canvas):
             moved = vertices + tf.cast(i, tf.float32) * np.float32([0.25, 0, 0, 0])
             return i + 1, diffops.rasterise(
                 canvas + marks[i], moved, colors, faces, antialias=antialias
             )
 
-        return tf.while_loop(lambda i, _: i < 4, turn, (0, canvas), maximum_iterations=4)[1]
+        return tf.while_loop(lambda i, _: i < 4, iterate, (0, canvas), maximum_iterations=4)[1]
 
     arrays = canvas, np.stack([canvas] * 4)
     # NaN would show if a covered pixel's gradient were multiplied by zero, not cleared.
     grad = np.where(np.arange(8) == 3, np.nan, 1)[:, None] + canvas
     _, to_canvas, to_marks = run.with_gradients(with_shapes(paint, arrays), *arrays, grad=grad)
     assert to_canvas[5, :, 0].tolist() == [0, 0, 0, 0, 1, 1, 1, 1]
-    for turn in range(4):
-        assert (to_marks[turn, :, turn:4] == 0).all()
-        assert (np.delete(to_marks[turn], range(turn, 4), 1) == 1).all()
+    for i in range(4):
+        assert (to_marks[i, :, i:4] == 0).all()
+        assert (np.delete(to_marks[i], range(i, 4), 1) == 1).all()
 
 
 @differentiable
@@ -149,6 +149,6 @@ def test_a_call_on_nan_leaves_nothing_behind(run, built, tolerance):
     both = with_shapes(lambda *x: output_and_gradients(function, *x), arrays)
     compiled = run.compile(both, tensors)
     before = [x.numpy() for x in compiled(*tensors)]
-    for spoilt, x in enumerate(floats_of(tensors)):
-        compiled(*tensors[:spoilt], x * np.nan, *tensors[spoilt + 1 :])
+    for index, x in enumerate(floats_of(tensors)):
+        compiled(*tensors[:index], x * np.nan, *tensors[index + 1 :])
     assert_all_close([x.numpy() for x in compiled(*tensors)], before, tolerance)
