@@ -8,7 +8,7 @@
 
 #include "tf_ops/all_ops.h"
 #if DIFFOPS_CUDA
-#include "tf_ops/core/cuda.cuh"
+#include "tf_ops/core/gpu/cuda.cuh"
 #endif
 
 namespace diffops {

@@ -10,7 +10,7 @@
 
 #include "tf_ops/all_ops.h"
 #if DIFFOPS_CUDA
-#include "tf_ops/core/cuda.cuh"
+#include "tf_ops/core/gpu/cuda.cuh"
 #endif
 
 // Under a sanitizer Highway checks its own arguments, and this is all that it needs linked for

@@ -9,12 +9,14 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//tf_ops/activation",
-        "//tf_ops/antialias",
         "//tf_ops/conv1d",
         "//tf_ops/core",
         "//tf_ops/inner_product",
-        "//tf_ops/rasterise",
+        "//tf_ops/render/antialias",
+        "//tf_ops/render/dirt",
+        "//tf_ops/render/rasterise",
+        "//tf_ops/render/stages",
+        "//tf_ops/render/texture",
         "//tf_ops/sampling",
-        "//tf_ops/texture",
     ],
 )

@@ -3,23 +3,41 @@
 namespace diffops {
 
 // Each family defines one of these in its ops.cc.
-std::vector<Op> ActivationOps();
-std::vector<Op> AntialiasOps();
-std::vector<Op> Conv1DOps();
-std::vector<Op> DirtOps();
-std::vector<Op> InnerProductOps();
-std::vector<Op> RasteriseOps();
-std::vector<Op> SamplingOps();
-std::vector<Op> ShadeOps();
-std::vector<Op> StageOps();
-std::vector<Op> TextureOps();
+namespace activation {
+std::vector<Op> Ops();
+}
+namespace conv1d {
+std::vector<Op> Ops();
+}
+namespace inner_product {
+std::vector<Op> Ops();
+}
+namespace render::antialias {
+std::vector<Op> Ops();
+}
+namespace render::dirt {
+std::vector<Op> Ops();
+}
+namespace render::rasterise {
+std::vector<Op> Ops();
+}
+namespace render::stages {
+std::vector<Op> Ops();
+}
+namespace render::texture {
+std::vector<Op> Ops();
+}
+namespace sampling {
+std::vector<Op> Ops();
+}
 
 const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family : {ActivationOps, AntialiasOps, Conv1DOps, DirtOps, InnerProductOps,
-                              RasteriseOps, SamplingOps, ShadeOps, StageOps, TextureOps}) {
+    for (const auto family : {activation::Ops, conv1d::Ops, inner_product::Ops,
+                              render::antialias::Ops, render::dirt::Ops, render::rasterise::Ops,
+                              render::stages::Ops, render::texture::Ops, sampling::Ops}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

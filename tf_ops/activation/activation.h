@@ -8,7 +8,7 @@
 #include "tf_ops/core/device.h"
 #include "tf_ops/core/half.h"
 
-namespace diffops {
+namespace diffops::activation {
 
 enum class Activation { kLinear, kRelu, kGelu, kSilu, kTanh, kSigmoid };
 
@@ -57,4 +57,4 @@ void Backpropagate(const Cpu&, const EpilogueGrad<T>&);
 template <class T>
 void Backpropagate(const Gpu&, const EpilogueGrad<T>&);
 
-}  // namespace diffops
+}  // namespace diffops::activation

@@ -3,7 +3,7 @@
 #include "tf_ops/activation/activation.h"
 #include "tf_ops/core/op.h"
 
-namespace diffops {
+namespace diffops::activation {
 
 Activation ActivationOf(const Attributes& attributes) {
   const std::string_view name = attributes.String("activation");
@@ -66,7 +66,7 @@ int64_t EpilogueScratchBytes(const Call& call) {
 
 }  // namespace
 
-std::vector<Op> ActivationOps() {
+std::vector<Op> Ops() {
   const std::vector<std::string> attributes = {kActivationAttribute, kFloatTypeAttribute};
   return {
       {"Diffops>Activation", {"inputs: T"}, {"output: T"}, attributes, ForwardShapes, RunForward},
@@ -85,4 +85,4 @@ std::vector<Op> ActivationOps() {
        EpilogueScratchBytes}};
 }
 
-}  // namespace diffops
+}  // namespace diffops::activation

@@ -13,12 +13,6 @@ _BUILD = """
 package(default_visibility = ["//visibility:public"])
 
 cc_library(
-    name = "highway",
-    hdrs = glob(["include/external/highway/**"]),
-    includes = ["include/external/highway"],
-)
-
-cc_library(
     name = "tensorflow",
     srcs = ["libtensorflow_cc.so.2", "libtensorflow_framework.so.2"],
     hdrs = glob(["include/**"]),

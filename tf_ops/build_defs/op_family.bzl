@@ -4,8 +4,10 @@ load("@cuda//:config.bzl", "CUDA_ARCHS", "NVCC")
 
 COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
 
+_LANGUAGE = ["-std=c++17", "-I.", "--expt-relaxed-constexpr"]
+
 def _nvcc_flags(warp_groups):
-    flags = ["-std=c++17", "-O3", "-DNDEBUG", "-I.", "--expt-relaxed-constexpr", "--threads=0"]
+    flags = _LANGUAGE + ["-O3", "-DNDEBUG", "--threads=0"]
     flags += ["-Xcompiler=-fPIC", "-Xfatbin=-compress-all"]
     flags += ["-DDIFFOPS_WARP_GROUPS"] if warp_groups else []
 
@@ -16,26 +18,77 @@ def _nvcc_flags(warp_groups):
     # PTX, for GPUs newer than any that was named.
     return flags + ["-gencode=arch=compute_{0},code=compute_{0}".format(CUDA_ARCHS[-1].rstrip("af"))]
 
-def op_family(name, fused_multiply_add = True, families = [], warp_groups = []):
-    """Makes one library of every source in the calling package.
+def _headers_of(families):
+    return ["//tf_ops/%s:headers" % family for family in families]
+
+def cuda_headers(name):
+    """Groups the headers of the calling package that CUDA sources may include.
 
     Args:
-      name: The library's name.
-      fused_multiply_add: Whether compilers may fuse `a * b + c` unasked.
-      families: The names of other families whose kernels these call.
-      warp_groups: The CUDA sources that include core/warp_groups.cuh.
+      name: The group's name.
     """
-    headers = native.glob(["*.h", "*.cuh"], exclude = ["*-inl.h"])
-    native.filegroup(name = "headers", srcs = headers, visibility = ["//tf_ops:__subpackages__"])
-    deps = ["//tf_ops/" + family for family in ["core"] + families]
+    native.filegroup(
+        name = name,
+        srcs = native.glob(["**/*.h", "**/*.cuh"], exclude = ["cpu/**", "op.h", "shape.h", "calls.h"]),
+        visibility = ["//tf_ops:__subpackages__"],
+    )
+
+def standalone_headers(name, families):
+    """Compiles each header of the calling package on its own. `bazel test //...` builds this.
+
+    Args:
+      name: The check's name.
+      families: The packages in tf_ops that the headers may include, this one too.
+    """
+    outputs = []
+    for header in native.glob(["**/*.h"], exclude = ["**/*-inl.h"]):
+        outputs.append(header + ".cc")
+        native.genrule(
+            name = header + "_alone",
+            outs = outputs[-1:],
+            cmd = "echo '#include \"%s/%s\"' > $@" % (native.package_name(), header),
+        )
+    checks = []
+    for header in native.glob(["**/*.cuh"]) if CUDA_ARCHS else []:
+        checks.append(header + ".ptx")
+        native.genrule(
+            name = header + "_alone",
+            srcs = [header] + _headers_of(families),
+            outs = checks[-1:],
+            cmd = "'%s' %s -w -arch=compute_%s -ptx -x cu $(location %s) -o $@" %
+                  (NVCC, " ".join(_LANGUAGE), CUDA_ARCHS[-1], header),
+            message = "Checking CUDA header",
+        )
+    native.cc_library(
+        name = name,
+        srcs = outputs,
+        copts = ["-O0"],
+        data = checks,
+        linkstatic = True,
+        deps = ["//tf_ops/" + family for family in families],
+    )
+
+def op_family(name, fused_multiply_add = True, families = [], warp_groups = []):
+    """Makes one library of every source in the calling package, its cpu/ and its gpu/.
+
+    Args:
+      name: The library's name, which is the package's.
+      fused_multiply_add: Whether compilers may fuse `a * b + c` unasked.
+      families: The other packages in tf_ops whose headers these sources include.
+      warp_groups: The CUDA sources that use wgmma, which alone are compiled for sm_90a.
+    """
+    others = ["core"] + families
+    every = others + [native.package_name().removeprefix("tf_ops/")]
+    cuda_headers(name = "headers")
+    standalone_headers(name = "standalone_headers", families = every)
     objects = []
-    for source in native.glob(["*.cu"]) if CUDA_ARCHS else []:
+    for source in native.glob(["gpu/*.cu"]) if CUDA_ARCHS else []:
         flags = _nvcc_flags(source in warp_groups)
         flags += [] if fused_multiply_add else ["--fmad=false"]
         objects.append(source + ".pic.o")
         native.genrule(
             name = source.replace(".", "_"),
-            srcs = [source] + headers + [dep + ":headers" for dep in deps],
+            srcs = [source] + _headers_of(every),
             outs = objects[-1:],
             cmd = "'%s' %s -c $(location %s) -o $@" % (NVCC, " ".join(flags), source),
             message = "Compiling CUDA",
@@ -49,16 +102,16 @@ def op_family(name, fused_multiply_add = True, families = [], warp_groups = []):
     # These are the same with and without CUDA, so both builds share their cached objects.
     native.cc_library(
         name = "without_cuda",
-        srcs = native.glob(["*.cc"], exclude = ["*ops.cc"]),
-        hdrs = native.glob(["*.h"]),
+        srcs = native.glob(["**/*.cc"], exclude = ["*ops.cc"]),
+        hdrs = native.glob(["**/*.h"]),
         # Highway includes a source again for each instruction set.
-        textual_hdrs = native.glob(["*_cpu.cc"]),
-        deps = [dep + ":without_cuda" for dep in deps],
+        textual_hdrs = native.glob(["cpu/*.cc"]),
+        deps = ["//tf_ops/%s:without_cuda" % family for family in others],
         **common
     )
     native.cc_library(
         name = name,
         srcs = native.glob(["*ops.cc"]) + objects,
-        deps = [":without_cuda"] + deps,
+        deps = [":without_cuda"] + ["//tf_ops/" + family for family in others],
         **common
     )

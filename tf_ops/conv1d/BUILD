@@ -4,7 +4,7 @@ op_family(
     name = "conv1d",
     families = ["activation"],
     warp_groups = [
-        "box_kernel_grad.cu",
-        "box_slide.cu",
+        "gpu/box_kernel_grad.cu",
+        "gpu/box_slide.cu",
     ],
 )

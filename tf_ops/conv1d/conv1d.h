@@ -9,7 +9,10 @@
 
 #include "tf_ops/activation/activation.h"
 
-namespace diffops {
+namespace diffops::conv1d {
+
+using activation::Activation;
+using activation::Epilogue;
 
 // Of a width, a channel count, a stride or a dilated kernel. Sums of a few then fit an int.
 constexpr int64_t kMaxConv1DSize = 1 << 29;
@@ -71,4 +74,4 @@ DIFFOPS_DECLARE(Cpu)
 DIFFOPS_DECLARE(Gpu)
 #undef DIFFOPS_DECLARE
 
-}  // namespace diffops
+}  // namespace diffops::conv1d

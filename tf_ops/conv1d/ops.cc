@@ -4,7 +4,7 @@
 #include "tf_ops/conv1d/conv1d.h"
 #include "tf_ops/core/op.h"
 
-namespace diffops {
+namespace diffops::conv1d {
 namespace {
 
 // All three ops take the inputs and the kernel. A gradient reads only the shape of the one that it
@@ -130,8 +130,8 @@ void Run(const Call& call) {
     const T* last = call.inputs.size() > kBias ? call.inputs[kBias].as<T>() : nullptr;
     T* result = call.outputs[0].as<T>();
     if constexpr (kPass == Conv1DPass::kForward) {
-      Convolve(device, Describe(call), inputs, kernel, {last, ActivationOf(call.attributes)},
-               result);
+      Convolve(device, Describe(call), inputs, kernel,
+               {last, activation::ActivationOf(call.attributes)}, result);
     } else if constexpr (kPass == Conv1DPass::kInputGrad) {
       ConvolveInputGrad(device, Describe(call), kernel, last, result);
     } else {
@@ -166,13 +166,13 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
 
 }  // namespace
 
-std::vector<Op> Conv1DOps() {
+std::vector<Op> Ops() {
   return {MakeOp<Conv1DPass::kForward>("Diffops>Conv1D", "bias: biases * T", {"output: T"},
-                                       {"biases: int >= 0", kActivationAttribute}),
+                                       {"biases: int >= 0", activation::kActivationAttribute}),
           MakeOp<Conv1DPass::kInputGrad>("Diffops>Conv1DInputGrad", "grad_output: T",
                                          {"grad_inputs: T"}),
           MakeOp<Conv1DPass::kKernelGrad>("Diffops>Conv1DKernelGrad", "grad_output: T",
                                           {"grad_kernel: T", "grad_bias: T"})};
 }
 
-}  // namespace diffops
+}  // namespace diffops::conv1d

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace diffops {
+namespace diffops::conv1d {
 
 Slide ForwardSlide(const Conv1D& c) {
   return {c.input(), c.output(), c.groups, c.windows(), 1, 1, 0, 0, true, 0, c.taps, 0, 1, false};
@@ -32,4 +32,4 @@ Slide InputGradSlide(const Conv1D& c, int few_channels) {
           -period,    true};
 }
 
-}  // namespace diffops
+}  // namespace diffops::conv1d

@@ -3,7 +3,7 @@
 
 #include "tf_ops/conv1d/conv1d.h"
 
-namespace diffops {
+namespace diffops::conv1d {
 
 // A matrix product whose rows are windows of `source`, and whose columns are (phase, channel). A
 // row q and a phase give position `q * row_step + phase * phase_step - shift` of `target`.
@@ -39,4 +39,4 @@ Slide ForwardSlide(const Conv1D&);
 // It has overlap only for at most `few_channels` input channels.
 Slide InputGradSlide(const Conv1D&, int few_channels);
 
-}  // namespace diffops
+}  // namespace diffops::conv1d

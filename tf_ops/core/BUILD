@@ -1,38 +1,33 @@
 load("@cuda//:config.bzl", "CUDA_ARCHS")
-load("//tf_ops/build_defs:op_family.bzl", "COPTS")
+load("//tf_ops/build_defs:op_family.bzl", "COPTS", "cuda_headers", "standalone_headers")
 
 package(default_visibility = ["//visibility:public"])
 
-# What CUDA sources may include.
-filegroup(
-    name = "headers",
-    srcs = glob(
-        [
-            "*.cuh",
-            "*.h",
-        ],
-        exclude = ["*-inl.h"],
-    ),
-)
+cuda_headers(name = "headers")
 
 cc_library(
     name = "without_cuda",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["**/*.cc"]),
     hdrs = glob(
-        ["*.h"],
+        ["**/*.h"],
         exclude = ["op.h"],
     ),
     copts = COPTS,
     linkstatic = True,
-    deps = ["@tensorflow//:highway"],
+    deps = ["@highway"],
 )
 
 cc_library(
     name = "core",
-    hdrs = ["op.h"] + glob(["*.cuh"]),
+    hdrs = ["op.h"] + glob(["gpu/*.cuh"]),
     defines = ["DIFFOPS_CUDA=%d" % (1 if CUDA_ARCHS else 0)],
     deps = [
         ":without_cuda",
         "@cuda//:runtime",
     ],
+)
+
+standalone_headers(
+    name = "standalone_headers",
+    families = ["core"],
 )

@@ -5,13 +5,16 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define DIFFOPS_INLINE __host__ __device__ __forceinline__
 #define DIFFOPS_UNROLL _Pragma("unroll")
+#define DIFFOPS_NO_UNROLL _Pragma("unroll 1")  // For kernels bound by the instruction cache.
 #else
 #define DIFFOPS_INLINE inline __attribute__((always_inline))
 #define DIFFOPS_UNROLL _Pragma("GCC unroll 16")
+#define DIFFOPS_NO_UNROLL
 #endif
 
 namespace diffops {

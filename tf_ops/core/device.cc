@@ -18,14 +18,14 @@ using Clock = std::chrono::steady_clock;
 // another core idles. So threads that have not arrived after this long are replaced, once.
 constexpr auto kPatience = std::chrono::microseconds(200);
 
-// Each thread works forwards through its own stretch of the tasks, and then backwards through the
-// others, so that threads seldom touch neighbouring memory. The caller waits for tasks, never for
-// helpers to start, so a full pool cannot deadlock it; a helper that starts late finds nothing left
-// to claim.
+// Work stealing: each thread works forwards through its own range of the tasks, and then backwards
+// through the others, so that threads seldom touch neighbouring memory. The caller waits for tasks,
+// never for helpers to start, so a full pool cannot deadlock it; a helper that starts late finds
+// nothing left to claim.
 struct Loop : std::enable_shared_from_this<Loop> {
-  struct alignas(128) Stretch {
+  struct alignas(128) Range {
     std::atomic<int64_t> left, back;  // How many are unclaimed, and where they end.
-    int64_t front;                    // Where they begin. Only the stretch's own thread uses it.
+    int64_t front;                    // Where they begin. Only the range's own thread uses it.
 
     // Returns -1 if no task is left.
     int64_t Claim(bool own) {
@@ -38,7 +38,7 @@ struct Loop : std::enable_shared_from_this<Loop> {
   const int64_t count;
   const std::function<void(int64_t)>& task;
   const int threads;
-  std::vector<Stretch> stretches;
+  std::vector<Range> ranges;
   std::atomic<int> arrived{0};
   const Clock::time_point start = Clock::now();
   int64_t finished = 0;
@@ -47,12 +47,12 @@ struct Loop : std::enable_shared_from_this<Loop> {
   std::condition_variable done;
 
   Loop(const Cpu& cpu, int64_t count, int threads, const std::function<void(int64_t)>& task)
-      : cpu(cpu), count(count), task(task), threads(threads), stretches(threads) {
+      : cpu(cpu), count(count), task(task), threads(threads), ranges(threads) {
     for (int i = 0; i < threads; ++i) {
       const int64_t front = count * i / threads, back = count * (i + 1) / threads;
-      stretches[i].left.store(back - front, std::memory_order_relaxed);
-      stretches[i].back.store(back, std::memory_order_relaxed);
-      stretches[i].front = front;
+      ranges[i].left.store(back - front, std::memory_order_relaxed);
+      ranges[i].back.store(back, std::memory_order_relaxed);
+      ranges[i].front = front;
     }
   }
 
@@ -65,9 +65,9 @@ struct Loop : std::enable_shared_from_this<Loop> {
     if (thread >= threads) return;
     bool watches = thread == 0;
     int64_t ran = 0;
-    for (int turn = 0; turn < threads; ++turn) {
-      Stretch& stretch = stretches[(thread + turn) % threads];
-      for (int64_t i; (i = stretch.Claim(turn == 0)) >= 0; ++ran) {
+    for (int offset = 0; offset < threads; ++offset) {
+      Range& range = ranges[(thread + offset) % threads];
+      for (int64_t i; (i = range.Claim(offset == 0)) >= 0; ++ran) {
         if (watches && Clock::now() - start > kPatience) {
           watches = false;
           CallHelpers(threads - arrived.load(std::memory_order_relaxed));

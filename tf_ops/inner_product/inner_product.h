@@ -5,7 +5,10 @@
 
 #include "tf_ops/activation/activation.h"
 
-namespace diffops {
+namespace diffops::inner_product {
+
+using activation::Activation;
+using activation::Epilogue;
 
 constexpr int64_t kMaxInnerProductSize = (int64_t{1} << 31) - 1024;
 
@@ -45,4 +48,4 @@ void Multiply(const Cpu&, const Product&, const Operands<T>&);
 template <class T>
 void Multiply(const Gpu&, const Product&, const Operands<T>&);
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

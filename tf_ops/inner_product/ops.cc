@@ -2,7 +2,7 @@
 #include "tf_ops/core/op.h"
 #include "tf_ops/inner_product/shapes.h"
 
-namespace diffops {
+namespace diffops::inner_product {
 
 std::vector<Op> QuantizedOps();
 
@@ -56,7 +56,7 @@ void Run(const Call& call) {
                             kPass == kKernelGrad ? call.outputs[1].as<T>() : nullptr};
     if (kPass == kForward) {
       operands.epilogue = {call.inputs.size() > kBias ? call.inputs[kBias].as<T>() : nullptr,
-                           ActivationOf(call.attributes)};
+                           activation::ActivationOf(call.attributes)};
     }
     Multiply(device, reading.product, operands);
   });
@@ -84,10 +84,10 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
 
 }  // namespace
 
-std::vector<Op> InnerProductOps() {
+std::vector<Op> Ops() {
   std::vector<Op> ops = QuantizedOps();
   ops.push_back(MakeOp<kForward>("Diffops>InnerProduct", "bias: biases * T", {"output: T"},
-                                 {"biases: int >= 0", kActivationAttribute}));
+                                 {"biases: int >= 0", activation::kActivationAttribute}));
   ops.push_back(
       MakeOp<kInputGrad>("Diffops>InnerProductInputGrad", "grad_output: T", {"grad_inputs: T"}));
   ops.push_back(MakeOp<kKernelGrad>("Diffops>InnerProductKernelGrad", "grad_output: T",
@@ -95,4 +95,4 @@ std::vector<Op> InnerProductOps() {
   return ops;
 }
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

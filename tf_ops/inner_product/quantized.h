@@ -9,7 +9,7 @@
 
 #include "tf_ops/inner_product/inner_product.h"
 
-namespace diffops {
+namespace diffops::inner_product {
 
 // One number for all, or one each.
 struct Scales {
@@ -83,4 +83,4 @@ void Quantize(const Cpu&, const Quantization<T>&);
 template <class T>
 void Quantize(const Gpu&, const Quantization<T>&);
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

@@ -6,7 +6,7 @@
 #include "tf_ops/inner_product/quantized.h"
 #include "tf_ops/inner_product/shapes.h"
 
-namespace diffops {
+namespace diffops::inner_product {
 namespace {
 
 enum Input {
@@ -93,7 +93,8 @@ Quantized Describe(const Call& call) {
           in[kInputZeroPoint].as<int64_t>(),
           in[kKernelZeroPoint].as<int64_t>(),
           in[kOutputZeroPoint].as<int64_t>(),
-          {in.size() > kBias ? in[kBias].as<float>() : nullptr, ActivationOf(call.attributes)},
+          {in.size() > kBias ? in[kBias].as<float>() : nullptr,
+           activation::ActivationOf(call.attributes)},
           call.outputs[0].data,
           call.outputs[0].dtype};
 }
@@ -140,7 +141,7 @@ std::vector<Op> QuantizedOps() {
            {"output: output_dtype"},
            {"Tinputs: {int8, uint8}",
             "output_dtype: {float, bfloat16, half, int8, uint8, int32} = DT_FLOAT",
-            "biases: int >= 0", kTransposeAttribute, kActivationAttribute,
+            "biases: int >= 0", kTransposeAttribute, activation::kActivationAttribute,
             // Of an input and a weight, less their zero points. It limits the depth.
             "largest_product: int = 65025", "check_values: bool = true"},
            Shapes,
@@ -154,4 +155,4 @@ std::vector<Op> QuantizedOps() {
            RunQuantize}};
 }
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

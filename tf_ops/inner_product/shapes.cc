@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace diffops {
+namespace diffops::inner_product {
 namespace {
 
 int64_t Count(const Shape& axes, const char* argument, const char* meaning) {
@@ -48,4 +48,4 @@ Shape InnerProductShapes::Output() const {
   return shape;
 }
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

@@ -5,7 +5,7 @@
 #include "tf_ops/core/shape.h"
 #include "tf_ops/inner_product/inner_product.h"
 
-namespace diffops {
+namespace diffops::inner_product {
 
 constexpr char kTransposeAttribute[] = "transpose_kernel: bool = false";
 
@@ -23,4 +23,4 @@ struct InnerProductShapes {
   InnerProduct Sizes() const { return {int(rows), int(depth), int(outputs), transposed}; }
 };
 
-}  // namespace diffops
+}  // namespace diffops::inner_product

@@ -4,7 +4,7 @@
 #include "tf_ops/core/scalar.h"
 #include "tf_ops/sampling/sampling.h"
 
-namespace diffops {
+namespace diffops::sampling {
 
 struct alignas(16) Level {
   int start, height, width, end_point;
@@ -77,7 +77,7 @@ struct Frames {
     const A columns = level.width, rows = level.height;
     if (s.windowed) {
       int column = point + (point >= s.removed_tap);
-      const int row = s.by_kernel_height.Split(column);
+      const int row = s.by_kernel_height.Divmod(column);
       const A scale = sizeof(A) == 4 ? A(s.narrow_offset_scale) : A(s.offset_scale);
       x = {scale, (column * s.columns.dilation - s.columns.radius) * scale, columns};
       y = {scale, (row * s.rows.dilation - s.rows.radius) * scale, rows};
@@ -101,4 +101,4 @@ struct Slice {
   }
 };
 
-}  // namespace diffops
+}  // namespace diffops::sampling

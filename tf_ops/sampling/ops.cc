@@ -5,7 +5,7 @@
 #include "tf_ops/core/op.h"
 #include "tf_ops/sampling/sampling.h"
 
-namespace diffops {
+namespace diffops::sampling {
 namespace {
 
 int64_t Product(int64_t a, int64_t b) { return a == kUnknown || b == kUnknown ? kUnknown : a * b; }
@@ -152,7 +152,7 @@ struct Convolution {
                   1};
     s.windowed = true;
     s.rows = rows.Window(images[1]), s.columns = columns.Window(images[2]);
-    s.by_kernel_height = Divisor(rows.kernel);
+    s.by_kernel_height = FastDivmod(rows.kernel);
     s.removed_tap = call.attributes.Bool("remove_center")
                         ? columns.kernel / 2 * rows.kernel + rows.kernel / 2
                         : s.points;
@@ -244,7 +244,7 @@ void AddOps(std::vector<Op>& ops, const std::string& name, std::vector<std::stri
 
 }  // namespace
 
-std::vector<Op> SamplingOps() {
+std::vector<Op> Ops() {
   std::vector<Op> ops;
   AddOps<Attention>(
       ops, "Diffops>DeformableAttention",
@@ -258,4 +258,4 @@ std::vector<Op> SamplingOps() {
   return ops;
 }
 
-}  // namespace diffops
+}  // namespace diffops::sampling

@@ -11,10 +11,10 @@
 
 #include "tf_ops/core/base.h"
 #include "tf_ops/core/device.h"
-#include "tf_ops/core/divisor.h"
+#include "tf_ops/core/fast_divmod.h"
 #include "tf_ops/core/half.h"
 
-namespace diffops {
+namespace diffops::sampling {
 
 constexpr int kMaxLevels = 512;
 constexpr int kMaxSamplingSize = 1 << 27;  // Each of S, Q, M, P, and M times D.
@@ -35,7 +35,7 @@ struct Sampling {
   // DCNv4 has one level, and its positions are offsets from a window.
   bool windowed;
   WindowAxis rows, columns;
-  Divisor by_kernel_height;
+  FastDivmod by_kernel_height;
   int removed_tap;  // Past the last if there is none.
   double offset_scale;
   float narrow_offset_scale;  // Most GPUs are slow to convert a double.
@@ -89,4 +89,4 @@ DIFFOPS_DECLARE_KERNELS(Cpu)
 DIFFOPS_DECLARE_KERNELS(Gpu)
 #undef DIFFOPS_DECLARE_KERNELS
 
-}  // namespace diffops
+}  // namespace diffops::sampling

@@ -1,8 +1,0 @@
-load("//tf_ops/build_defs:op_family.bzl", "op_family")
-
-op_family(
-    name = "antialias",
-    families = ["rasterise"],
-    # Two faces must get exactly opposite lines for the edge that they share.
-    fused_multiply_add = False,
-)

@@ -1,0 +1,72 @@
+// Floating-point products on the GPU: cuBLASLt, and what its epilogues do not cover.
+#include "tf_ops/core/gpu/cuda.cuh"
+#include "tf_ops/inner_product/gpu/blas.h"
+#include "tf_ops/inner_product/gpu/few_rows.cuh"
+
+namespace diffops::inner_product {
+namespace {
+
+// cuBLASLt adds an operand's rows nearly one by one, so over more than these its sums would drift.
+constexpr int kMaxFusedTerms = 1 << 18;
+
+template <class T>
+constexpr DType kTypeOf = std::is_same_v<T, double>    ? DType::kFloat64
+                          : std::is_same_v<T, float>   ? DType::kFloat32
+                          : std::is_same_v<T, Float16> ? DType::kFloat16
+                                                       : DType::kBFloat16;
+
+}  // namespace
+
+template <class T>
+int64_t ProductScratch(const Gpu&, const Product& p) {
+  return std::max<int64_t>(
+      kBlasWorkspace,
+      int64_t{activation::EpilogueGradParts(p.depth, p.sums())} * p.sums() * sizeof(Wide<T>));
+}
+
+template <class T>
+void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (SuitsFewRows(gpu, p)) {
+      return Launch(gpu, MultiplyFewRows, {p.columns / kFewColumns, kFewWarps * kWarp}, p,
+                    operands);
+    }
+  }
+  Epilogue<T> left_over = operands.epilogue;
+  bool summed = p.sums() == 0;
+  if (p.rows > 0 && p.columns > 0 && p.depth > 0) {
+    const bool relu = left_over.activation == Activation::kRelu;
+    BlasCall call = {p,
+                     kTypeOf<T>,
+                     operands.left,
+                     operands.right,
+                     operands.result,
+                     summed ? left_over.bias : operands.sums,
+                     relu};
+    const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
+    if (may_fuse && TryBlas(gpu, call)) {
+      left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
+    } else {
+      call.product.summed = Summed::kNeither, call.bias = nullptr, call.relu = false;
+      if (!TryBlas(gpu, call))
+        throw std::runtime_error("cuBLASLt has no kernel for this inner product.");
+    }
+  } else {
+    FillBytes(gpu, operands.result, int64_t{p.rows} * p.columns, 0);
+  }
+  if (!summed) {  // That operand is stored as [depth, sums].
+    const T* operand = p.summed == Summed::kLeft ? operands.left : operands.right;
+    activation::Backpropagate<T>(
+        gpu, {Activation::kLinear, p.depth, p.sums(), nullptr, operand, nullptr, operands.sums});
+  }
+  if (left_over.bias || left_over.activation != Activation::kLinear) {
+    Activate(gpu, left_over, p.rows, p.columns, operands.result, operands.result);
+  }
+}
+
+#define DIFFOPS_DEFINE(T)                                         \
+  template int64_t ProductScratch<T>(const Gpu&, const Product&); \
+  template void Multiply(const Gpu&, const Product&, const Operands<T>&);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops::inner_product

@@ -1,0 +1,116 @@
+// Reads scenes from the shapes and tensors of an op's call.
+#pragma once
+
+#include "tf_ops/core/op.h"
+#include "tf_ops/render/common/scene.h"
+
+namespace diffops::render {
+
+constexpr char kWideFloatAttribute[] = "T: {float, double}";
+constexpr char kIndicesAttribute[] = "Tindices: {int32, int64}";
+
+// The first inputs of an op that takes a whole scene.
+enum SceneInput { kBackground, kVertices, kColors, kFaces, kAfterScene };
+
+// Whether an optional input, which is a list, is there.
+inline bool Has(const Attributes& attributes, std::string_view length) {
+  if (attributes.Int(length) > 1) {
+    Refuse("`", length, "` must be 0 or 1, got ", attributes.Int(length), ".");
+  }
+  return attributes.Int(length);
+}
+
+inline void RequireSceneLimits(const Sizes& sizes) {
+  sizes.RequireAtMost("H", kMaxImageSide, "rows");
+  sizes.RequireAtMost("W", kMaxImageSide, "columns");
+  sizes.RequireAtMost("C", kMaxChannels, "channels");
+  sizes.RequireAtMost("V", kMaxMeshSize, "vertices");
+  sizes.RequireAtMost("F", kMaxMeshSize, "faces");
+}
+
+inline Sizes MatchScene(const std::vector<Shape>& inputs) {
+  Sizes sizes;
+  sizes.MatchBroadcast("background", inputs[kBackground], {"H", "W", "C"});
+  sizes.MatchBroadcast("vertices", inputs[kVertices], {"V", "4"});
+  sizes.MatchBroadcast("vertex_colors", inputs[kColors], {"V", "C"});
+  sizes.MatchBroadcast("faces", inputs[kFaces], {"F", "3"});
+  RequireSceneLimits(sizes);
+  return sizes;
+}
+
+// An argument that is never broadcast, and so holds every image of the call.
+struct Whole {
+  std::string_view name;
+  const Shape& shape;
+  Sizes::Pattern pattern;
+};
+
+// Call it last, when all that can set the batch size has been matched.
+inline void MatchWhole(Sizes& sizes, std::initializer_list<Whole> arguments) {
+  for (const auto& [name, shape, pattern] : arguments) sizes.MatchBroadcast(name, shape, pattern);
+  RequireSceneLimits(sizes);
+  for (const auto& [name, shape, pattern] : arguments) {
+    RequireShape(name, shape, sizes.Broadcast(std::vector<int64_t>(pattern.size(), kUnknown)));
+  }
+}
+
+// `pixel_rank` counts the axes after [B, H, W]. The channels are the last of them.
+inline ImageSizes SizesOf(const Shape& image, int pixel_rank = 1) {
+  return {image.rank() == 3 + pixel_rank ? image[0] : 1, static_cast<int>(image[-2 - pixel_rank]),
+          static_cast<int>(image[-1 - pixel_rank]), pixel_rank ? static_cast<int>(image[-1]) : 0};
+}
+
+inline bool IsShared(const Shape& shape, int batched_rank) {
+  return shape.rank() < batched_rank || shape[0] == 1;
+}
+
+// A null tensor gives a null array.
+template <class T>
+Batched<const T> BatchedOf(const Tensor* tensor, int batched_rank, int element_size = 1) {
+  if (!tensor) return {nullptr, 0};
+  const Shape& shape = tensor->shape;
+  const bool shared = IsShared(shape, batched_rank) || shape[0] == 0;
+  return {tensor->as<const T>(), shared ? 0 : shape.elements() / shape[0] * element_size};
+}
+
+// Of these tensors, the faces are needed, and the vertices or the colours.
+template <class T>
+Scene<T> SceneOf(ImageSizes sizes, const Tensor* background, const Tensor* vertices,
+                 const Tensor* colors, const Tensor& faces) {
+  const bool wide = faces.dtype == DType::kInt64;
+  const int vertex_count = (vertices ? vertices : colors)->shape[-2];
+  return {sizes,
+          vertex_count,
+          static_cast<int>(faces.shape[-2]),
+          BatchedOf<T>(background, 4),
+          BatchedOf<T>(vertices, 3),
+          BatchedOf<T>(colors, 3),
+          BatchedOf<char>(&faces, 3, wide ? 8 : 4),
+          wide};
+}
+
+// Returns body(device, scene, pixels), for an op that takes a whole scene.
+template <class Body>
+auto WithScene(const Call& call, const Tensor& pixels, Body body) {
+  return WithDeviceAndFloat(call, pixels.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    const Tensor* in = call.inputs.data();
+    return body(device,
+                SceneOf<T>(SizesOf(pixels.shape), in + kBackground, in + kVertices, in + kColors,
+                           in[kFaces]),
+                pixels.as<T>());
+  });
+}
+
+// Of the ops that take the background, its face ids or its shares, and the pixels' gradient.
+std::vector<Shape> BackgroundGradShapes(const Attributes&, const std::vector<Shape>& inputs);
+void RunBackgroundGrad(const Call& call);
+
+// Either may be null.
+template <class T>
+MeshOutputs<T> MeshOutputsOf(const Scene<T>&, const Tensor* vertices, const Tensor* colors) {
+  return {vertices ? vertices->as<T>() : nullptr, colors ? colors->as<T>() : nullptr,
+          vertices ? vertices->shape.elements() : 0, colors ? colors->shape.elements() : 0};
+}
+
+}  // namespace diffops::render

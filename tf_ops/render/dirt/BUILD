@@ -1,0 +1,10 @@
+load("//tf_ops/build_defs:op_family.bzl", "op_family")
+
+op_family(
+    name = "dirt",
+    families = [
+        "render/common",
+        "render/rasterise",
+        "render/stages",
+    ],
+)
