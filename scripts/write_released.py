@@ -1,6 +1,6 @@
 """Writes what later releases must still load and match, into tests/data/released.
 
-It only adds: the schemas of ops that are not in ops.pbtxt yet, and the models of a version that has
+It only adds: the schemas of ops that are not in schemas/ yet, and the models of a version that has
 no folder yet. Run it after adding an op, and for a release. Write a release's models with the
 oldest Keras that it supports, since Keras does not load the files of its later versions.
 """
@@ -12,34 +12,33 @@ import keras
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
-from tensorflow.core.framework.op_def_pb2 import OpDef, OpList
-from tensorflow.python.client import pywrap_tf_session
+from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.python.framework import op_def_registry
 
 import diffops
 from diffops import layers, render
+from diffops._descriptions import OP_NAMES
 
 RELEASED = Path(__file__).resolve().parent.parent / "tests/data/released"
 
 
 def registered_schemas() -> dict[str, OpDef]:
-    buffer = pywrap_tf_session.TF_GetAllOpList()
-    try:
-        ops = OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
-    finally:
-        pywrap_tf_session.TF_DeleteBuffer(buffer)
-    return {op.name: op for op in ops if op.name.startswith(("Diffops>", "Rasterise"))}
+    return {name: op_def_registry.get(name) for name in OP_NAMES}
 
 
-def read_schemas(path: Path) -> dict[str, OpDef]:
-    return {op.name: op for op in text_format.Parse(path.read_text(), OpList()).op}
+def read_schemas(folder: Path) -> dict[str, OpDef]:
+    ops = (text_format.Parse(path.read_text(), OpDef()) for path in sorted(folder.glob("*.pbtxt")))
+    return {op.name: op for op in ops}
 
 
-def add_schemas(path: Path) -> list[str]:
-    """Appends the schemas that the file lacks, and returns their names."""
-    known = read_schemas(path) if path.exists() else {}
+def add_schemas(folder: Path) -> list[str]:
+    """Writes a file for each op that has none, and returns their names."""
+    known = read_schemas(folder)
     new = [op for name, op in sorted(registered_schemas().items()) if name not in known]
-    with path.open("a") as file:
-        file.write(text_format.MessageToString(OpList(op=new), use_short_repeated_primitives=True))
+    folder.mkdir(parents=True, exist_ok=True)
+    for op in new:
+        text = text_format.MessageToString(op, use_short_repeated_primitives=True)
+        (folder / f"{op.name.replace('>', '.')}.pbtxt").write_text(text)
     return [op.name for op in new]
 
 
@@ -126,8 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=RELEASED)
     folder = parser.parse_args().folder
-    folder.mkdir(parents=True, exist_ok=True)
-    print("Added schemas:", ", ".join(add_schemas(folder / "ops.pbtxt")) or "none")
+    print("Added schemas:", ", ".join(add_schemas(folder / "schemas")) or "none")
     if not (folder / diffops.__version__).exists():
         with tf.device("/cpu:0"):
             write_models(folder / diffops.__version__)

@@ -1,4 +1,4 @@
-"""Seeded calls of every raw op, most of them spoilt: python -m tests.fuzzing COUNT [--write FILE].
+"""Seeded calls of every raw op, most of them mutated: python -m tests.fuzzing COUNT [--write FILE].
 
 The calls are those that tests/cases makes, forward and backward.
 """
@@ -14,9 +14,10 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_callbacks, op_def_registry
 
+from diffops._descriptions import OP_NAMES, Batch, attribute_text, describe
 from tests.cases import CASES, names, results_of
 
-# In the order of DType in tf_ops/core/op.h.
+# In the order of DType in tf_ops/core/base.h.
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
 INTEGERS = [
     0,
@@ -50,6 +51,10 @@ class Call:
         outputs = len(self.output_types)
         return execute.execute(self.op.encode(), outputs, tensors, attributes, context.context())
 
+    @property
+    def description(self):
+        return describe(self.op, self.attributes)
+
     def __str__(self):
         return f"{self.op}({[(x.dtype.name, x.shape) for x in self.inputs]}, {self.attributes})"
 
@@ -62,18 +67,12 @@ class Call:
         def counted(data):
             return numbers(len(data)) + data
 
-        text = "".join(f"{name}={_text(value)};" for name, value in self.attributes.items())
+        text = attribute_text(self.attributes)
         parts = [counted(self.op.encode()), counted(text.encode()), numbers(len(self.inputs))]
         for x in self.inputs:
             parts += [numbers(DTYPES.index(x.dtype.name), x.ndim, *x.shape), counted(x.tobytes())]
         types = [DTYPES.index(name) for name in self.output_types]
         return b"".join([*parts, numbers(len(types), *types)])
-
-
-def _text(value):
-    if isinstance(value, list):
-        return "".join(f"{x}," for x in value)
-    return str(int(value) if isinstance(value, bool) else value)
 
 
 def _attributes(op, given):
@@ -101,7 +100,7 @@ def calls_of(case, rng):
 
     def record(op, inputs, attributes, outputs, *_, **__):
         op = tf.compat.as_str(op)
-        if op.startswith("Diffops>") or op.startswith("Rasterise"):
+        if op in OP_NAMES:
             given = dict(zip(attributes[::2], attributes[1::2], strict=True))
             arrays = [np.asarray(tf.convert_to_tensor(x).numpy()) for x in inputs]
             calls.append(Call(op, _attributes(op, given), arrays, [x.dtype.name for x in outputs]))
@@ -132,9 +131,9 @@ def _extreme_values(call, rng):
     def change(array):
         pool = np.array(INTEGERS if array.dtype.kind in "iu" else FLOATS)
         values = rng.choice(rng.choice(pool, rng.integers(1, 4)), array.shape)
-        spoilt = rng.random(array.shape) < _pick(rng, [0.02, 0.3, 1])
+        chosen = rng.random(array.shape) < _pick(rng, [0.02, 0.3, 1])
         with np.errstate(all="ignore"):
-            return np.where(spoilt, values.astype(array.dtype), array)
+            return np.where(chosen, values.astype(array.dtype), array)
 
     return _with_input(call, rng, change)
 
@@ -157,14 +156,53 @@ def _wrong_rank(call, rng):
     return _with_input(call, rng, change)
 
 
-def _other_sizes(call, rng):
-    """Changes a size or two wherever they occur, which often leaves the call valid."""
-    sizes = rng.permutation(sorted({size for x in call.inputs for size in x.shape})).tolist()
-    changes = dict(zip(sizes, _pick(rng, [[0], [1], [17], [0, 0], [0, HUGE]]), strict=False))
-    shapes = [[changes.get(size, size) for size in x.shape] for x in call.inputs]
+def _with_shapes(call, shapes):
     if any(np.prod(x, dtype=float) > 2**22 or x.count(HUGE) > 1 for x in shapes):
         return call
     return replace(call, inputs=list(map(_resized, call.inputs, shapes)))
+
+
+def _changes(rng, keys):
+    """New sizes for one or two of the keys."""
+    chosen = [keys[i] for i in rng.permutation(len(keys))]
+    return dict(zip(chosen, _pick(rng, [[0], [1], [17], [0, 0], [0, HUGE]]), strict=False))
+
+
+def _other_sizes(call, rng):
+    """Changes a size or two wherever they occur, which often leaves the call valid."""
+    changes = _changes(rng, sorted({size for x in call.inputs for size in x.shape}))
+    return _with_shapes(call, [[changes.get(size, size) for size in x.shape] for x in call.inputs])
+
+
+def axis_names(operand, rank):
+    """The name of each axis, by the op's description. Those that it leaves open have None."""
+    if any(name.endswith("...") for name in operand.axes):
+        return [None] * rank
+    batch_rank = rank - len(operand.axes)
+    return [*(f"B{axis}" for axis in range(batch_rank)), *operand.axes]
+
+
+def _other_named_sizes(call, rng):
+    """Changes a named axis or two in every input, and no other axis that has the same size."""
+    named = [
+        axis_names(*x) for x in zip(call.description.inputs, map(np.ndim, call.inputs), strict=True)
+    ]
+    changes = _changes(rng, sorted({x for axes in named for x in axes if x and not x.isdigit()}))
+    shapes = [
+        list(map(changes.get, axes, x.shape)) for axes, x in zip(named, call.inputs, strict=True)
+    ]
+    return _with_shapes(call, shapes)
+
+
+def _broadcast_batch(call, rng):
+    """Makes the batch axis 1 or absent in some of the inputs that allow it."""
+    shapes = []
+    for operand, x in zip(call.description.inputs, call.inputs, strict=True):
+        example = x.shape[x.ndim - len(operand.axes) :]
+        choices = [example, (1, *example)] if operand.batch is Batch.BROADCAST else []
+        shapes.append(_pick(rng, [x.shape, *choices]))
+    is_changed = shapes != [x.shape for x in call.inputs]
+    return _with_shapes(call, shapes) if is_changed else _other_named_sizes(call, rng)
 
 
 def _wrong_attribute(call, rng):
@@ -186,18 +224,22 @@ def _wrong_attribute(call, rng):
     return replace(call, attributes=call.attributes | {attribute.name: new})
 
 
-SPOILERS = [_extreme_values] * 3 + [_wrong_size, _wrong_rank, _wrong_attribute] + [_other_sizes] * 2
+MUTATIONS = [
+    *[_extreme_values] * 3,
+    *(_wrong_size, _wrong_rank, _wrong_attribute),
+    *(_other_sizes, _other_named_sizes, _broadcast_batch),
+]
 
 
 def calls(seed=0):
-    """Without end: each row's valid calls, and after each of them some spoilt ones."""
+    """Without end: each case's valid calls, and after each of them some mutated ones."""
     rng = np.random.default_rng(seed)
     for name in itertools.cycle(names(lambda case: not case.is_layer)):
         for call in calls_of(CASES[name], rng):
             yield call
             for _ in range(4):
-                spoilt = _pick(rng, SPOILERS)(call, rng)
-                yield _extreme_values(spoilt, rng) if rng.random() < 0.3 else spoilt
+                mutated = _pick(rng, MUTATIONS)(call, rng)
+                yield _extreme_values(mutated, rng) if rng.random() < 0.3 else mutated
 
 
 def run(count, seed=0):

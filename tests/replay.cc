@@ -129,7 +129,7 @@ bool ReplayCall(const Op& op, int64_t number) {
   std::vector<DType> types(ReadNumber());
   for (DType& type : types) type = DType(ReadNumber());
   try {
-    for (const Shape& shape : op.shape_rule(attributes, call.InputShapes())) {
+    for (const Shape& shape : op.OutputShapes(attributes, call.InputShapes())) {
       call.outputs.push_back({nullptr, types.at(call.outputs.size()), shape});
     }
     if (!op.run) return false;

@@ -13,8 +13,8 @@ import diffops
 from scripts.write_released import RELEASED, add_schemas, read_schemas, registered_schemas
 from tests.support import TOLERANCES, assert_close
 
-SCHEMAS = read_schemas(RELEASED / "ops.pbtxt")
-VERSIONS = sorted(path.name for path in RELEASED.iterdir() if path.is_dir())
+SCHEMAS = read_schemas(RELEASED / "schemas")
+VERSIONS = sorted(path.parent.name for path in RELEASED.glob("*/values.npz"))
 
 
 def stored(version, prefix):
@@ -120,7 +120,7 @@ def test_which_changes_break_a_schema(change, expected):
 
 
 def test_the_script_adds_schemas_and_keeps_those_it_finds(tmp_path):
-    path, text = tmp_path / "ops.pbtxt", 'op { name: "Rasterise" }\n'
+    path, text = tmp_path / "Rasterise.pbtxt", 'name: "Rasterise"\n'
     path.write_text(text)
-    assert set(add_schemas(path)) == registered_schemas().keys() - {"Rasterise"}
-    assert add_schemas(path) == [] and path.read_text().startswith(text)
+    assert set(add_schemas(tmp_path)) == registered_schemas().keys() - {"Rasterise"}
+    assert add_schemas(tmp_path) == [] and path.read_text() == text

@@ -2,7 +2,10 @@ load("//tf_ops/build_defs:op_family.bzl", "COPTS")
 
 cc_library(
     name = "all_ops",
-    srcs = ["all_ops.cc"],
+    srcs = [
+        "all_ops.cc",
+        "queries.cc",
+    ],
     hdrs = ["all_ops.h"],
     copts = COPTS,
     linkstatic = True,
@@ -19,4 +22,5 @@ cc_library(
         "//tf_ops/render/texture",
         "//tf_ops/sampling",
     ],
+    alwayslink = True,
 )

@@ -1,20 +1,18 @@
 """Prints what a bug report needs: versions, devices, and a check of each op on each device."""
 
 import argparse
-import ctypes
 import importlib
 import os
 import pkgutil
 import platform
 import sys
-from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 import diffops.ops
-from diffops._library import BUILD_INFO
+from diffops._library import BUILD_INFO, ask
 from diffops.ops._checks import Check
 
 
@@ -27,12 +25,6 @@ def _find_checks() -> dict[str, Check]:
 
 
 CHECKS = _find_checks()
-
-
-def _cpu_target() -> str:
-    function = ctypes.CDLL(str(Path(__file__).with_name("_diffops.so"))).diffops_cpu_target
-    function.restype = ctypes.c_char_p
-    return function().decode()
 
 
 def _describe(gpu: tf.config.PhysicalDevice) -> str:
@@ -65,7 +57,7 @@ def main() -> int:
     print(f"Keras: {keras.__version__} ({keras.backend.backend()} backend)")
     print(f"NumPy: {np.__version__}")
     print(f"Platform: {platform.platform()}")
-    print(f"CPU target: {_cpu_target()}")
+    print(f"CPU target: {ask('diffops_cpu_target')}")
     print(f"GPU architectures built: {', '.join(BUILD_INFO['cuda_archs']) or 'none'}", flush=True)
     gpus = tf.config.list_physical_devices("GPU")
     print(f"GPUs seen: {', '.join(map(_describe, gpus)) or 'none'}")

@@ -1,5 +1,6 @@
 """Loads the op library. It does so on import, since a SavedModel needs its ops registered."""
 
+import ctypes
 import json
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 _PACKAGE = Path(__file__).parent
+_LIBRARY = str(_PACKAGE / "_diffops.so")
 
 
 def _read_build_info() -> dict[str, Any]:
@@ -39,13 +41,22 @@ def _load(built_for: str) -> Any:
             f"is installed. Install TensorFlow {_minor_release(built_for)}, or rebuild diffops "
             "against yours by running `pip install --no-build-isolation .` in its checkout."
         )
-    return tf.load_op_library(str(_PACKAGE / "_diffops.so"))
+    return tf.load_op_library(_LIBRARY)
 
 
 BUILD_INFO = _read_build_info()
 kernels = _load(BUILD_INFO["tensorflow"])
+_exports = ctypes.CDLL(_LIBRARY)
 
-# Asking TensorFlow for its GPUs would start CUDA, so the driver's own file stands in.
+
+def ask(function: str, *arguments: str) -> str:
+    """Calls one of the library's C functions, which take and return text."""
+    exported = _exports[function]
+    exported.restype = ctypes.c_char_p
+    return exported(*(x.encode() for x in arguments)).decode()
+
+
+# Asking TensorFlow for its GPUs would start CUDA, so this looks for the driver's own file.
 if (
     not BUILD_INFO["cuda_archs"]
     and tf.test.is_built_with_cuda()

@@ -6,36 +6,17 @@ from functools import partial
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
-from tensorflow.python.ops.parallel_for import pfor
 
 import diffops
-from diffops._library import kernels
+from diffops._descriptions import OP_NAMES
 from tests import fuzzing, scenes
 from tests.cases import CASES, TOO_LARGE, names, results_of
 from tests.support import run_python
 
 
-def every_op():
-    ops = {"Rasterise", "RasteriseGrad"}
-    for function in vars(kernels).values():
-        ops.update(
-            x for x in getattr(function, "__code__", every_op.__code__).co_consts if is_op(x)
-        )
-    return ops
-
-
-def is_op(name):
-    return isinstance(name, str) and name.startswith("Diffops>") and op_def_registry.get(name)
-
-
 def test_no_raw_op_crashes_on_invalid_calls(device):
     ran, refused = fuzzing.run(1500)
-    assert set(ran) == every_op() and refused.total() > 300
-
-
-def test_every_op_has_a_rule_for_vectorized_map():
-    assert every_op() <= set(pfor._pfor_converter_registry)
+    assert set(ran) == set(OP_NAMES) and refused.total() > 300
 
 
 @pytest.mark.parametrize("request_", TOO_LARGE)

@@ -1,5 +1,4 @@
-// An activation alone, and its gradient with or without that of a bias: their schemas and shape
-// rules.
+// An activation alone, and its gradient with or without that of a bias.
 #include "tf_ops/activation/activation.h"
 #include "tf_ops/core/op.h"
 
@@ -17,13 +16,6 @@ Activation ActivationOf(const Attributes& attributes) {
 
 namespace {
 
-std::vector<Shape> ForwardShapes(const Attributes&, const std::vector<Shape>& in) { return in; }
-
-std::vector<Shape> GradShapes(const Attributes&, const std::vector<Shape>& in) {
-  RequireShape("grad_output", in[1], in[0]);
-  return {in[0]};
-}
-
 void RunForward(const Call& call) {
   const Tensor& in = call.inputs[0];
   WithDeviceAndAnyFloat(call, in.dtype, [&](const auto& device, auto type) {
@@ -40,11 +32,6 @@ void RunGrad(const Call& call) {
     ActivationGrad(device, ActivationOf(call.attributes), saved.shape.elements(), saved.as<T>(),
                    call.inputs[1].as<T>(), call.outputs[0].as<T>());
   });
-}
-
-std::vector<Shape> EpilogueShapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  if (in[0].rank() == 0) Refuse("`saved` must have at least one axis, got [].");
-  return {GradShapes(attributes, in)[0], {{in[0].has_rank ? in[0][-1] : kUnknown}}};
 }
 
 int64_t RowsOf(const Shape& shape) { return shape.elements() / shape[-1]; }
@@ -68,21 +55,25 @@ int64_t EpilogueScratchBytes(const Call& call) {
 
 std::vector<Op> Ops() {
   const std::vector<std::string> attributes = {kActivationAttribute, kFloatTypeAttribute};
-  return {
-      {"Diffops>Activation", {"inputs: T"}, {"output: T"}, attributes, ForwardShapes, RunForward},
-      {"Diffops>ActivationGrad",
-       {"saved: T", "grad_output: T"},
-       {"grad_inputs: T"},
-       attributes,
-       GradShapes,
-       RunGrad},
-      {"Diffops>BiasActivationGrad",
-       {"saved: T", "grad_output: T"},
-       {"grad_inputs: T", "grad_bias: T"},
-       attributes,
-       EpilogueShapes,
-       RunEpilogueGrad,
-       EpilogueScratchBytes}};
+  return {{"Diffops>Activation",
+           {{"inputs: T", "[...]"}},
+           {{"output: T", "like inputs"}},
+           attributes,
+           nullptr,
+           RunForward},
+          {"Diffops>ActivationGrad",
+           {{"saved: T", "[...]"}, {"grad_output: T", "[...]"}},
+           {{"grad_inputs: T", "like saved"}},
+           attributes,
+           nullptr,
+           RunGrad},
+          {"Diffops>BiasActivationGrad",
+           {{"saved: T", "[..., C]"}, {"grad_output: T", "[..., C]"}},
+           {{"grad_inputs: T", "like saved"}, {"grad_bias: T", "[C]"}},
+           attributes,
+           nullptr,
+           RunEpilogueGrad,
+           EpilogueScratchBytes}};
 }
 
 }  // namespace diffops::activation

@@ -1,5 +1,7 @@
 """Fetches the headers of the pinned Highway, from its release or else from conda-forge."""
 
+load(":conda_forge.bzl", "install_from_conda_forge")
+
 _VERSION = "1.3.0"
 _SHA256 = "07b3c1ba2c1096878a85a31a5b9b3757427af963b1141ca904db2f9f4afe0bc2"
 _RELEASE = "https://github.com/google/highway/archive/refs/tags/%s.tar.gz" % _VERSION
@@ -23,9 +25,7 @@ def _from_release(ctx):
     ).success
 
 def _from_conda_forge(ctx):
-    conda = ctx.which("micromamba") or ctx.which("conda")
-    options = ["-y", "-q", "--no-deps", "--override-channels", "-c", "conda-forge"]
-    if not conda or ctx.execute([conda, "create", "-p", ctx.path("env"), "libhwy=" + _VERSION] + options).return_code:
+    if not install_from_conda_forge(ctx, "libhwy=" + _VERSION, "env"):
         return False
     ctx.delete("include")  # The failed download leaves it, empty.
     ctx.symlink("env/include", "include")

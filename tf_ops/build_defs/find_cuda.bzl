@@ -1,5 +1,7 @@
 """Finds nvcc and chooses the GPU architectures to build for."""
 
+load(":conda_forge.bzl", "install_from_conda_forge")
+
 _OLDEST = 75
 
 _BUILD = """
@@ -77,14 +79,25 @@ def _link_toolkit(ctx, nvcc):
                     return
     fail("Found %s, but no libcudart_static.a beside it." % nvcc)
 
+def _cublas_flags(ctx):
+    """Returns what nvcc needs to find cuBLASLt's header, which a compiler alone comes without."""
+    if ctx.path("include/cublasLt.h").exists:
+        return []
+    if not install_from_conda_forge(ctx, "libcublas-dev=12.9", "cublas"):
+        fail("The CUDA toolkit has no cublasLt.h. Install its libcublas-dev package, or micromamba " +
+             "or conda so that the build can take that from conda-forge.")
+    return ["-isystem=%s/include" % ctx.path("cublas/targets").readdir()[0]]
+
 def _find_cuda(ctx):
     nvcc = _find_nvcc(ctx)
     archs, why_none = _choose_archs(ctx, nvcc)
+    flags = []
     if archs:
         _link_toolkit(ctx, nvcc)
+        flags = _cublas_flags(ctx)
     else:
         print("diffops: building for the CPU only, as %s." % why_none)  # buildifier: disable=print
     ctx.file("BUILD", _BUILD if archs else _BUILD_WITHOUT_CUDA)
-    ctx.file("config.bzl", "CUDA_ARCHS = %r\nNVCC = %r\n" % (archs, nvcc))
+    ctx.file("config.bzl", "CUDA_ARCHS = %r\nNVCC = %r\nCUBLAS_FLAGS = %r\n" % (archs, nvcc, flags))
 
 find_cuda = repository_rule(implementation = _find_cuda, local = True)

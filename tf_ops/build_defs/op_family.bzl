@@ -1,18 +1,21 @@
 """Builds the C++, Highway and CUDA sources of one family of ops."""
 
-load("@cuda//:config.bzl", "CUDA_ARCHS", "NVCC")
+load("@cuda//:config.bzl", "CUBLAS_FLAGS", "CUDA_ARCHS", "NVCC")
 
 COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
 
 _LANGUAGE = ["-std=c++17", "-I.", "--expt-relaxed-constexpr"]
 
-def _nvcc_flags(warp_groups):
+# No kernel includes these, so a change to them need not compile CUDA again.
+_DESCRIPTION_HEADERS = ["argument.h", "calls.h", "op.h", "shape.h", "shapes.h", "sizes.h"]
+
+def _nvcc_flags(wgmma):
     flags = _LANGUAGE + ["-O3", "-DNDEBUG", "--threads=0"]
     flags += ["-Xcompiler=-fPIC", "-Xfatbin=-compress-all"]
-    flags += ["-DDIFFOPS_WARP_GROUPS"] if warp_groups else []
+    flags += ["-DDIFFOPS_USES_WGMMA"] if wgmma else []
 
     # sm_90 is assembled from the PTX below, whereas sm_90a takes a compilation of its own.
-    for arch in {arch if warp_groups else arch.rstrip("af"): None for arch in CUDA_ARCHS}:
+    for arch in {arch if wgmma else arch.rstrip("af"): None for arch in CUDA_ARCHS}:
         flags.append("-gencode=arch=compute_{0},code=sm_{0}".format(arch))
 
     # PTX, for GPUs newer than any that was named.
@@ -29,7 +32,7 @@ def cuda_headers(name):
     """
     native.filegroup(
         name = name,
-        srcs = native.glob(["**/*.h", "**/*.cuh"], exclude = ["cpu/**", "op.h", "shape.h", "calls.h"]),
+        srcs = native.glob(["**/*.h", "**/*.cuh"], exclude = ["cpu/**"] + _DESCRIPTION_HEADERS),
         visibility = ["//tf_ops:__subpackages__"],
     )
 
@@ -68,14 +71,14 @@ def standalone_headers(name, families):
         deps = ["//tf_ops/" + family for family in families],
     )
 
-def op_family(name, fused_multiply_add = True, families = [], warp_groups = []):
+def op_family(name, fused_multiply_add = True, families = [], wgmma = []):
     """Makes one library of every source in the calling package, its cpu/ and its gpu/.
 
     Args:
       name: The library's name, which is the package's.
       fused_multiply_add: Whether compilers may fuse `a * b + c` unasked.
       families: The other packages in tf_ops whose headers these sources include.
-      warp_groups: The CUDA sources that use wgmma, which alone are compiled for sm_90a.
+      wgmma: The CUDA sources that use wgmma, which alone are compiled for sm_90a.
     """
     others = ["core"] + families
     every = others + [native.package_name().removeprefix("tf_ops/")]
@@ -83,7 +86,8 @@ def op_family(name, fused_multiply_add = True, families = [], warp_groups = []):
     standalone_headers(name = "standalone_headers", families = every)
     objects = []
     for source in native.glob(["gpu/*.cu"]) if CUDA_ARCHS else []:
-        flags = _nvcc_flags(source in warp_groups)
+        flags = _nvcc_flags(source in wgmma)
+        flags += CUBLAS_FLAGS if source == "gpu/blas.cu" else []
         flags += [] if fused_multiply_add else ["--fmad=false"]
         objects.append(source + ".pic.o")
         native.genrule(

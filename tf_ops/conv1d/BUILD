@@ -3,8 +3,8 @@ load("//tf_ops/build_defs:op_family.bzl", "op_family")
 op_family(
     name = "conv1d",
     families = ["activation"],
-    warp_groups = [
-        "gpu/box_kernel_grad.cu",
-        "gpu/box_slide.cu",
+    wgmma = [
+        "gpu/wgrad_sm90.cu",
+        "gpu/gemm_sm90.cu",
     ],
 )

@@ -11,6 +11,10 @@ namespace {
 // is the gradient to.
 enum Input { kInputs, kKernel, kBias, kGrad = kBias };
 
+bool IsChannelsFirst(const Attributes& attributes) {
+  return attributes.String("data_format") == "channels_first";
+}
+
 struct Options {
   int64_t stride, dilation, groups;
   std::string_view padding;
@@ -21,7 +25,7 @@ struct Options {
         dilation(Count(attributes, "dilation_rate")),
         groups(Count(attributes, "groups")),
         padding(attributes.String("padding")),
-        channels_first(attributes.String("data_format") == "channels_first") {}
+        channels_first(IsChannelsFirst(attributes)) {}
 
   static int64_t Count(const Attributes& attributes, const char* name) {
     const int64_t value = attributes.Int(name);
@@ -53,11 +57,9 @@ struct Options {
   }
 };
 
-Sizes Match(const Options& options, const std::vector<Shape>& in) {
-  Sizes sizes;
-  options.channels_first ? sizes.Match("inputs", in[kInputs], {"B", "Cin", "W"})
-                         : sizes.Match("inputs", in[kInputs], {"B", "W", "Cin"});
-  sizes.Match("kernel", in[kKernel], {"K", "Cin/groups", "Cout"});
+void ShapeRule(const Attributes& attributes, Sizes& sizes) {
+  const Options options(attributes);
+  sizes.Match(kInputs), sizes.Match(kKernel);
   sizes.RequireAtMost("W", kMaxConv1DSize, "positions");
   sizes.RequireAtMost("K", kMaxConv1DSize, "taps");
   for (const char* name : {"Cin", "Cout"}) sizes.RequireAtMost(name, kMaxConv1DSize, "channels");
@@ -69,39 +71,19 @@ Sizes Match(const Options& options, const std::vector<Shape>& in) {
   if (const int64_t all = sizes["Cin"], each = sizes["Cin/groups"];
       all != kUnknown && each != kUnknown && all / options.groups != each) {
     Refuse("`kernel` must have shape [K, Cin/groups, Cout] with Cin/groups = ",
-           all / options.groups, " (from `inputs`), got ", in[kKernel], ".");
+           all / options.groups, " (from `inputs`), got ", sizes.input(kKernel), ".");
   }
   if (const int64_t taps = sizes["K"], each = sizes["Cin/groups"];
       taps > 0 && each > kMaxConv1DSize / taps) {
     Refuse("`kernel` may have at most ", kMaxConv1DSize, " weights for each output channel, got ",
-           in[kKernel], ".");
+           sizes.input(kKernel), ".");
   }
-  if (sizes["K"] == 0) Refuse("`kernel` must have at least one tap, got ", in[kKernel], ".");
+  if (sizes["K"] == 0)
+    Refuse("`kernel` must have at least one tap, got ", sizes.input(kKernel), ".");
   const int64_t span = options.Span(sizes["K"]);
   sizes.Bind("span", span, "kernel");
   sizes.RequireAtMost("span", kMaxConv1DSize, "positions in its dilated span");
   sizes.Bind("Wout", options.OutWidth(sizes["W"], span), "inputs");
-  return sizes;
-}
-
-Shape OutputShape(const Options& options, const Sizes& sizes) {
-  Shape shape = {{sizes["B"], sizes["Wout"], sizes["Cout"]}};
-  if (options.channels_first) std::swap(shape.sizes[1], shape.sizes[2]);
-  return shape;
-}
-
-template <Conv1DPass kPass>
-std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  const Options options(attributes);
-  Sizes sizes = Match(options, in);
-  if (kPass == Conv1DPass::kForward) {
-    if (in.size() > kBias + 1) Refuse("`bias` must be one tensor, got ", in.size() - kBias, ".");
-    if (in.size() > kBias) sizes.Match("bias", in[kBias], {"Cout"});
-    return {OutputShape(options, sizes)};
-  }
-  RequireShape("grad_output", in[kGrad], OutputShape(options, sizes));
-  if (kPass == Conv1DPass::kInputGrad) return {in[kInputs]};
-  return {in[kKernel], {{sizes["Cout"]}}};
 }
 
 Conv1D Describe(const Call& call) {
@@ -148,7 +130,7 @@ int64_t ScratchBytes(const Call& call) {
 }
 
 template <Conv1DPass kPass>
-Op MakeOp(const char* name, const char* last_input, std::vector<std::string> outputs,
+Op MakeOp(const char* name, Argument last_input, std::vector<Argument> outputs,
           std::vector<std::string> attributes = {}) {
   attributes.insert(attributes.end(),
                     {"strides: int = 1", "padding: {'valid', 'same', 'causal'} = 'valid'",
@@ -156,10 +138,12 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
                      "data_format: {'channels_last', 'channels_first'} = 'channels_last'",
                      "algorithm: {'direct', 'winograd'} = 'direct'", kFloatTypeAttribute});
   return {name,
-          {"inputs: T", "kernel: T", last_input},
+          {Argument("inputs: T", "[B, W, Cin]").Or(IsChannelsFirst, "[B, Cin, W]"),
+           {"kernel: T", "[K, Cin/groups, Cout]"},
+           last_input},
           outputs,
           attributes,
-          Shapes<kPass>,
+          ShapeRule,
           Run<kPass>,
           ScratchBytes<kPass>};
 }
@@ -167,12 +151,17 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
 }  // namespace
 
 std::vector<Op> Ops() {
-  return {MakeOp<Conv1DPass::kForward>("Diffops>Conv1D", "bias: biases * T", {"output: T"},
+  const auto output = [](const char* schema) {
+    return Argument(schema, "[B, Wout, Cout]").Or(IsChannelsFirst, "[B, Cout, Wout]");
+  };
+  return {MakeOp<Conv1DPass::kForward>("Diffops>Conv1D", {"bias: biases * T", "[Cout]"},
+                                       {output("output: T")},
                                        {"biases: int >= 0", activation::kActivationAttribute}),
-          MakeOp<Conv1DPass::kInputGrad>("Diffops>Conv1DInputGrad", "grad_output: T",
-                                         {"grad_inputs: T"}),
-          MakeOp<Conv1DPass::kKernelGrad>("Diffops>Conv1DKernelGrad", "grad_output: T",
-                                          {"grad_kernel: T", "grad_bias: T"})};
+          MakeOp<Conv1DPass::kInputGrad>("Diffops>Conv1DInputGrad", output("grad_output: T"),
+                                         {{"grad_inputs: T", "like inputs"}}),
+          MakeOp<Conv1DPass::kKernelGrad>(
+              "Diffops>Conv1DKernelGrad", output("grad_output: T"),
+              {{"grad_kernel: T", "like kernel"}, {"grad_bias: T", "[Cout]"}})};
 }
 
 }  // namespace diffops::conv1d

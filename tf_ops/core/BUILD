@@ -7,7 +7,10 @@ cuda_headers(name = "headers")
 
 cc_library(
     name = "without_cuda",
-    srcs = glob(["**/*.cc"]),
+    srcs = glob(
+        ["**/*.cc"],
+        exclude = ["op.cc"],
+    ),
     hdrs = glob(
         ["**/*.h"],
         exclude = ["op.h"],
@@ -19,8 +22,11 @@ cc_library(
 
 cc_library(
     name = "core",
+    srcs = ["op.cc"],
     hdrs = ["op.h"] + glob(["gpu/*.cuh"]),
+    copts = COPTS,
     defines = ["DIFFOPS_CUDA=%d" % (1 if CUDA_ARCHS else 0)],
+    linkstatic = True,
     deps = [
         ":without_cuda",
         "@cuda//:runtime",

@@ -5,11 +5,12 @@
 #include <variant>
 #include <vector>
 
+#include "tf_ops/core/argument.h"
 #include "tf_ops/core/attributes.h"
 #include "tf_ops/core/base.h"
 #include "tf_ops/core/device.h"
 #include "tf_ops/core/half.h"
-#include "tf_ops/core/shape.h"
+#include "tf_ops/core/sizes.h"
 
 namespace diffops {
 
@@ -49,16 +50,21 @@ constexpr char kFloatTypeAttribute[] = "T: {float, double, half, bfloat16}";
 
 struct Op {
   std::string name;
+  std::vector<Argument> inputs, outputs;
   // In the syntax of TensorFlow's REGISTER_OP.
-  std::vector<std::string> inputs, outputs, attributes;
-  // Checks the inputs' shapes, which may be partly unknown, and returns the outputs'.
-  std::vector<Shape> (*shape_rule)(const Attributes&, const std::vector<Shape>&);
-  // Overwrites every output. Called only after the shape rule has passed, and only if some output
+  std::vector<std::string> attributes;
+  // Checks what the arguments' axes do not say, and binds the sizes that no input has. Any size may
+  // be unknown. The inputs that it does not match are matched after it. May be null.
+  void (*shape_rule)(const Attributes&, Sizes&);
+  // Overwrites every output. Called only after OutputShapes has passed, and only if some output
   // has an element. Null if the op only passes on its first input, for the sake of its gradient.
-  // Its shape rule must then ignore the other inputs of the first one's type (glue/pruning.cc).
+  // Its other floating-point inputs must then be ForGradient (glue/pruning.cc).
   void (*run)(const Call&);
   // Sees shapes and types but no data. Null if the op needs no scratch.
   int64_t (*scratch_bytes)(const Call&) = nullptr;
+
+  // Throws InvalidArgument if the inputs' shapes, which may be partly unknown, do not fit.
+  std::vector<Shape> OutputShapes(const Attributes&, const std::vector<Shape>& input_shapes) const;
 
   int64_t ScratchBytes(const Call& call) const {
     return scratch_bytes && HasWork(call) ? scratch_bytes(call) : 0;
@@ -76,6 +82,9 @@ struct Op {
     return false;
   }
 };
+
+// The tensors of a call, in order: a list gives one for each of its members.
+std::vector<const Operand*> OperandsOf(const std::vector<Argument>&, const Attributes&);
 
 // Returns body(device, Type<T>()), for the call's Cpu or Gpu and for T float or double.
 template <class Body>

@@ -26,7 +26,7 @@ absl::Status InferShapes(const Op& op, tf::shape_inference::InferenceContext* co
   }
   const auto find = [&](const std::string& name) { return context->GetAttr(name); };
   int index = 0;
-  for (const Shape& shape : op.shape_rule(ToAttributes(op, find), inputs)) {
+  for (const Shape& shape : op.OutputShapes(ToAttributes(op, find), inputs)) {
     std::vector<tf::shape_inference::DimensionHandle> sizes;
     for (const int64_t size : shape.sizes) sizes.push_back(context->MakeDim(size));
     context->set_output(index++,
@@ -87,7 +87,7 @@ class Kernel : public tf::OpKernel {
   absl::Status Run(tf::OpKernelContext* context) const {
     Call call{attributes_, DeviceOf(context)};
     for (int i = 0; i < context->num_inputs(); ++i) call.inputs.push_back(View(context->input(i)));
-    const std::vector<Shape> shapes = op_.shape_rule(attributes_, call.InputShapes());
+    const std::vector<Shape> shapes = op_.OutputShapes(attributes_, call.InputShapes());
     if (!op_.run) {
       context->set_output(0, context->input(0));
       return absl::OkStatus();
@@ -121,8 +121,8 @@ class Kernel : public tf::OpKernel {
 const bool registered = [] {
   for (const Op& op : AllOps()) {
     tf::register_op::OpDefBuilderWrapper schema(op.name.c_str());
-    for (const std::string& spec : op.inputs) schema.Input(spec);
-    for (const std::string& spec : op.outputs) schema.Output(spec);
+    for (const Argument& input : op.inputs) schema.Input(input.schema());
+    for (const Argument& output : op.outputs) schema.Output(output.schema());
     for (const std::string& spec : op.attributes) schema.Attr(spec);
     schema.SetShapeFn(
         [&op](auto* context) { return Guard([&] { return InferShapes(op, context); }); })();

@@ -45,7 +45,7 @@ class Lowering : public tf::XlaOpKernel {
     for (int i = 0; i < context->num_inputs(); ++i) {
       TF_ASSIGN_OR_RETURN(const xla::Shape shape, context->InputXlaShape(i));
       if (shape.is_dynamic()) {
-        Refuse("Under XLA, `", op_.inputs[i].substr(0, op_.inputs[i].find(':')), "` of ", op_.name,
+        Refuse("Under XLA, `", OperandsOf(op_.inputs, attributes_)[i]->name, "` of ", op_.name,
                " must not have a size that depends on data, got ", shape.ToString(),
                ". Pad it to a fixed size, or set jit_compile=False.");
       }
@@ -60,7 +60,7 @@ class Lowering : public tf::XlaOpKernel {
                           xla::ShapeUtil::MakeValidatedShape(type, shape.sizes));
       return absl::OkStatus();
     };
-    for (const Shape& shape : op_.shape_rule(attributes_, call.InputShapes())) {
+    for (const Shape& shape : op_.OutputShapes(attributes_, call.InputShapes())) {
       const int i = call.outputs.size();
       TF_RETURN_IF_ERROR(add_result(context->output_xla_type(i), shape));
       call.outputs.push_back({nullptr, ToDType(context->expected_output_dtype(i)), shape});

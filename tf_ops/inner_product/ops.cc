@@ -13,17 +13,9 @@ namespace {
 enum Input { kInputs, kKernel, kBias, kGrad = kBias };
 enum Pass { kForward, kInputGrad, kKernelGrad };
 
-template <Pass kPass>
-std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  const InnerProductShapes shapes(attributes, in[kInputs], in[kKernel]);
-  if (kPass == kForward) {
-    shapes.RequireBias(in, kBias);
-    return {shapes.Output()};
-  }
-  RequireShape("grad_output", in[kGrad], shapes.Output());
-  if (kPass == kInputGrad) return {in[kInputs]};
-  return {in[kKernel], {{attributes.Bool("sum_bias") ? shapes.outputs : 0}}};
-}
+void ShapeRule(const Attributes& attributes, Sizes& sizes) { MatchProduct(attributes, sizes); }
+
+bool SumsBias(const Attributes& attributes) { return attributes.Bool("sum_bias"); }
 
 struct Reading {
   Product product;
@@ -33,11 +25,11 @@ struct Reading {
 Reading Read(const Call& call, Pass pass) {
   const auto [rows, depth, outputs, transposed] =
       InnerProductShapes(call.attributes, call.inputs[kInputs].shape, call.inputs[kKernel].shape)
-          .Sizes();
+          .Problem();
   if (pass == kForward) return {{rows, outputs, depth, false, transposed}, kInputs, kKernel};
   if (pass == kInputGrad) return {{rows, depth, outputs, false, !transposed}, kGrad, kKernel};
   const auto summed = [&](Summed grad) {
-    return call.attributes.Bool("sum_bias") ? grad : Summed::kNeither;
+    return SumsBias(call.attributes) ? grad : Summed::kNeither;
   };
   if (transposed)
     return {{outputs, depth, rows, true, false, summed(Summed::kLeft)}, kGrad, kInputs};
@@ -70,14 +62,14 @@ int64_t ScratchBytes(const Call& call) {
 }
 
 template <Pass kPass>
-Op MakeOp(const char* name, const char* last_input, std::vector<std::string> outputs,
+Op MakeOp(const char* name, Argument last_input, std::vector<Argument> outputs,
           std::vector<std::string> attributes = {}) {
   attributes.insert(attributes.end(), {kTransposeAttribute, kFloatTypeAttribute});
   return {name,
-          {"inputs: T", "kernel: T", last_input},
+          {InputsArgument("inputs: T"), KernelArgument("kernel: T"), last_input},
           outputs,
           attributes,
-          Shapes<kPass>,
+          ShapeRule,
           Run<kPass>,
           ScratchBytes<kPass>};
 }
@@ -86,12 +78,16 @@ Op MakeOp(const char* name, const char* last_input, std::vector<std::string> out
 
 std::vector<Op> Ops() {
   std::vector<Op> ops = QuantizedOps();
-  ops.push_back(MakeOp<kForward>("Diffops>InnerProduct", "bias: biases * T", {"output: T"},
+  const Argument grad = {"grad_output: T", "[..., N]"};
+  ops.push_back(MakeOp<kForward>("Diffops>InnerProduct", {"bias: biases * T", "[N]"},
+                                 {{"output: T", "[..., N]"}},
                                  {"biases: int >= 0", activation::kActivationAttribute}));
-  ops.push_back(
-      MakeOp<kInputGrad>("Diffops>InnerProductInputGrad", "grad_output: T", {"grad_inputs: T"}));
-  ops.push_back(MakeOp<kKernelGrad>("Diffops>InnerProductKernelGrad", "grad_output: T",
-                                    {"grad_kernel: T", "grad_bias: T"}, {"sum_bias: bool = true"}));
+  ops.push_back(MakeOp<kInputGrad>("Diffops>InnerProductInputGrad", grad,
+                                   {{"grad_inputs: T", "like inputs"}}));
+  ops.push_back(MakeOp<kKernelGrad>(
+      "Diffops>InnerProductKernelGrad", grad,
+      {{"grad_kernel: T", "like kernel"}, Argument("grad_bias: T", "[0]").Or(SumsBias, "[N]")},
+      {"sum_bias: bool = true"}));
   return ops;
 }
 

@@ -25,7 +25,7 @@ constexpr const char* kNames[] = {
     "output_scale", "input_zero_point", "kernel_zero_point", "output_zero_point"};
 
 // One number or, if `each` has axes, one for each of its elements. Axes of size 1 do not matter.
-void RequireOneOrEach(const std::vector<Shape>& in, Input input, const Shape& each) {
+void RequireOneOrEach(const Sizes& sizes, Input input, const Shape& each) {
   const auto squeeze = [](Shape shape) {
     shape.sizes.erase(std::remove(shape.sizes.begin(), shape.sizes.end(), 1), shape.sizes.end());
     return shape.sizes;
@@ -33,19 +33,19 @@ void RequireOneOrEach(const std::vector<Shape>& in, Input input, const Shape& ea
   const auto is_known = [](const Shape& shape) {
     return shape.has_rank && !std::count(shape.sizes.begin(), shape.sizes.end(), kUnknown);
   };
-  if (!is_known(in[input]) || !is_known(each)) return;
-  const std::vector<int64_t> given = squeeze(in[input]);
+  const Shape& shape = sizes.input(input);
+  if (!is_known(shape) || !is_known(each)) return;
+  const std::vector<int64_t> given = squeeze(shape);
   if (given.empty() || given == squeeze(each) || given == std::vector{each.elements()}) return;
   Refuse("`", kNames[input], "` must be one number",
-         each.rank() ? Concat(" or have shape ", each) : "", ", got shape ", in[input], ".");
+         each.rank() ? Concat(" or have shape ", each) : "", ", got shape ", shape, ".");
 }
 
-std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  const InnerProductShapes shapes(attributes, in[kInputs], in[kKernel]);
-  shapes.RequireBias(in, kBias);
-  RequireOneOrEach(in, kInputScale, shapes.leading);
-  RequireOneOrEach(in, kKernelScale, {{shapes.outputs}});
-  for (int input = kOutputScale; input < kBias; ++input) RequireOneOrEach(in, Input(input), {});
+void ShapeRule(const Attributes& attributes, Sizes& sizes) {
+  const InnerProductShapes shapes = MatchProduct(attributes, sizes);
+  RequireOneOrEach(sizes, kInputScale, shapes.leading);
+  RequireOneOrEach(sizes, kKernelScale, {{shapes.outputs}});
+  for (int input = kOutputScale; input < kBias; ++input) RequireOneOrEach(sizes, Input(input), {});
   const int64_t deepest =
       INT32_MAX / std::max<int64_t>(attributes.Int("largest_product"), 128 * 128);
   if (shapes.depth > deepest) {
@@ -53,7 +53,6 @@ std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>
            " numbers for each output, or with these types and zero ",
            "points the int32 sum could overflow, got ", shapes.depth, ".");
   }
-  return {shapes.Output()};
 }
 
 void CheckValues(const Call& call) {
@@ -83,7 +82,7 @@ Quantized Describe(const Call& call) {
   const auto scales = [&](Input input) {
     return Scales{in[input].as<float>(), in[input].shape.elements() != 1};
   };
-  return {InnerProductShapes(call.attributes, in[kInputs].shape, in[kKernel].shape).Sizes(),
+  return {InnerProductShapes(call.attributes, in[kInputs].shape, in[kKernel].shape).Problem(),
           in[kInputs].as<uint8_t>(),
           in[kInputs].dtype == DType::kInt8,
           in[kKernel].as<int8_t>(),
@@ -110,14 +109,6 @@ int64_t ScratchBytes(const Call& call) {
                     call.device);
 }
 
-std::vector<Shape> QuantizeShapes(const Attributes&, const std::vector<Shape>& in) {
-  RequireShape("range", in[1], {{2}});
-  if (in[0].rank() == 0) Refuse("`inputs` must have at least one axis, got [].");
-  Shape rows = in[0];
-  if (rows.has_rank) rows.sizes.pop_back();
-  return {in[0], rows, {}};
-}
-
 void RunQuantize(const Call& call) {
   const Tensor& inputs = call.inputs[0];
   const std::vector<Tensor>& out = call.outputs;
@@ -134,25 +125,32 @@ void RunQuantize(const Call& call) {
 }  // namespace
 
 std::vector<Op> QuantizedOps() {
-  return {{"Diffops>QuantizedInnerProduct",
-           {"inputs: Tinputs", "kernel: int8", "input_scale: float", "kernel_scale: float",
-            "output_scale: float", "input_zero_point: int64", "kernel_zero_point: int64",
-            "output_zero_point: int64", "bias: biases * float"},
-           {"output: output_dtype"},
-           {"Tinputs: {int8, uint8}",
-            "output_dtype: {float, bfloat16, half, int8, uint8, int32} = DT_FLOAT",
-            "biases: int >= 0", kTransposeAttribute, activation::kActivationAttribute,
-            // Of an input and a weight, less their zero points. It limits the depth.
-            "largest_product: int = 65025", "check_values: bool = true"},
-           Shapes,
-           Run,
-           ScratchBytes},
-          {"Diffops>QuantizeRows",
-           {"inputs: T", "range: float"},
-           {"values: int8", "scales: float", "zero_point: int64"},
-           {"T: {float, half, bfloat16}"},
-           QuantizeShapes,
-           RunQuantize}};
+  return {
+      {"Diffops>QuantizedInnerProduct",
+       {InputsArgument("inputs: Tinputs"),
+        KernelArgument("kernel: int8"),
+        {"input_scale: float", "[rows...]"},
+        {"kernel_scale: float", "[outputs...]"},
+        {"output_scale: float", "[ones...]"},
+        {"input_zero_point: int64", "[ones...]"},
+        {"kernel_zero_point: int64", "[ones...]"},
+        {"output_zero_point: int64", "[ones...]"},
+        {"bias: biases * float", "[N]"}},
+       {{"output: output_dtype", "[..., N]"}},
+       {"Tinputs: {int8, uint8}",
+        "output_dtype: {float, bfloat16, half, int8, uint8, int32} = DT_FLOAT", "biases: int >= 0",
+        kTransposeAttribute, activation::kActivationAttribute,
+        // Of an input and a weight, less their zero points. It limits the depth.
+        "largest_product: int = 65025", "check_values: bool = true"},
+       ShapeRule,
+       Run,
+       ScratchBytes},
+      {"Diffops>QuantizeRows",
+       {{"inputs: T", "[..., K]"}, {"range: float", "[2]"}},
+       {{"values: int8", "like inputs"}, {"scales: float", "[...]"}, {"zero_point: int64", "[]"}},
+       {"T: {float, half, bfloat16}"},
+       nullptr,
+       RunQuantize}};
 }
 
 }  // namespace diffops::inner_product

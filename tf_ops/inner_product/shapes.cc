@@ -16,36 +16,38 @@ int64_t Count(const Shape& axes, const char* argument, const char* meaning) {
   return axes.elements();
 }
 
+bool IsTransposed(const Attributes& attributes) { return attributes.Bool("transpose_kernel"); }
+
 }  // namespace
+
+Argument InputsArgument(const char* schema) { return {schema, "[..., K...]"}; }
+
+Argument KernelArgument(const char* schema) {
+  return Argument(schema, "[K..., N]").Or(IsTransposed, "[N, K...]");
+}
 
 InnerProductShapes::InnerProductShapes(const Attributes& attributes, const Shape& inputs,
                                        const Shape& kernel)
-    : transposed(attributes.Bool("transpose_kernel")) {
+    : transposed(IsTransposed(attributes)) {
   if (!kernel.has_rank) return;
   if (kernel.rank() < 2) Refuse("`kernel` must have at least 2 axes, got ", kernel, ".");
   outputs = Count({{kernel[transposed ? 0 : -1]}}, "kernel", "outputs");
   const Shape contracted = {{kernel.sizes.begin() + transposed, kernel.sizes.end() - !transposed}};
   depth = Count(contracted, "kernel", "numbers for each output");
   if (!inputs.has_rank) return;
-  const auto agree = [](int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; };
   if (inputs.rank() < contracted.rank() ||
-      !std::equal(contracted.sizes.rbegin(), contracted.sizes.rend(), inputs.sizes.rbegin(),
-                  agree)) {
+      !Agree({{inputs.sizes.end() - contracted.rank(), inputs.sizes.end()}}, contracted)) {
     Refuse("The shape of `inputs` must end in ", contracted, " (from `kernel`), got ", inputs, ".");
   }
   leading = {{inputs.sizes.begin(), inputs.sizes.end() - contracted.rank()}};
   rows = Count(leading, "inputs", "rows");
 }
 
-void InnerProductShapes::RequireBias(const std::vector<Shape>& in, size_t index) const {
-  if (in.size() > index + 1) Refuse("`bias` must be one tensor, got ", in.size() - index, ".");
-  if (in.size() > index) RequireShape("bias", in[index], {{outputs}});
-}
-
-Shape InnerProductShapes::Output() const {
-  Shape shape = leading;
-  if (shape.has_rank) shape.sizes.push_back(outputs);
-  return shape;
+InnerProductShapes MatchProduct(const Attributes& attributes, Sizes& sizes) {
+  const InnerProductShapes shapes(attributes, sizes.input(0), sizes.input(1));
+  sizes.BindLeading(shapes.leading, "inputs");
+  sizes.Bind("N", shapes.outputs, "kernel");
+  return shapes;
 }
 
 }  // namespace diffops::inner_product

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "tf_ops/core/attributes.h"
-#include "tf_ops/core/shape.h"
+#include "tf_ops/core/sizes.h"
 #include "tf_ops/inner_product/inner_product.h"
 
 namespace diffops::inner_product {
 
 constexpr char kTransposeAttribute[] = "transpose_kernel: bool = false";
+
+// The first two inputs of both.
+Argument InputsArgument(const char* schema);
+Argument KernelArgument(const char* schema);
 
 // Any of the members may be unknown.
 struct InnerProductShapes {
@@ -17,10 +21,10 @@ struct InnerProductShapes {
 
   InnerProductShapes(const Attributes&, const Shape& inputs, const Shape& kernel);
 
-  // Checks the optional bias at `index`.
-  void RequireBias(const std::vector<Shape>& in, size_t index) const;
-  Shape Output() const;
-  InnerProduct Sizes() const { return {int(rows), int(depth), int(outputs), transposed}; }
+  InnerProduct Problem() const { return {int(rows), int(depth), int(outputs), transposed}; }
 };
+
+// Matches those two inputs, and binds "..." and N.
+InnerProductShapes MatchProduct(const Attributes&, Sizes&);
 
 }  // namespace diffops::inner_product

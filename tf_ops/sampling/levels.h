@@ -39,10 +39,10 @@ struct Query {
 };
 
 // Neighbouring queries sample the same pixels, so queries that form a grid are taken down the
-// columns of strips this high: any run of them is then a compact patch.
-constexpr int kStripRows = 16;
+// columns of groups of this many rows: any run of them is then a compact patch.
+constexpr int kSwizzleRows = 16;
 
-// The query to take in turn `rank`. In attention, as many queries as pixels are presumed to be
+// The query that is taken `rank`-th. In attention, as many queries as pixels are presumed to be
 // those pixels, as in an encoder. The presumption affects only the order.
 DIFFOPS_INLINE Query QueryAt(const Sampling& s, const Level* levels, int rank) {
   Level grid = {0, s.rows.output, s.columns.output, 0};
@@ -52,11 +52,11 @@ DIFFOPS_INLINE Query QueryAt(const Sampling& s, const Level* levels, int rank) {
     grid = *levels;
   }
   const unsigned in_grid = rank - grid.start;
-  const unsigned top = in_grid / kStripRows / grid.width * kStripRows;
-  const unsigned in_strip = in_grid - top * grid.width, left_over = grid.height - top;
-  const unsigned rows = Min<unsigned>(left_over, kStripRows);
-  const int x = left_over >= kStripRows ? in_strip / kStripRows : in_strip / rows;
-  const int y = top + in_strip - x * rows;
+  const unsigned top = in_grid / kSwizzleRows / grid.width * kSwizzleRows;
+  const unsigned in_group = in_grid - top * grid.width, left_over = grid.height - top;
+  const unsigned rows = Min<unsigned>(left_over, kSwizzleRows);
+  const int x = left_over >= kSwizzleRows ? in_group / kSwizzleRows : in_group / rows;
+  const int y = top + in_group - x * rows;
   return {grid.start + y * grid.width + x, x * s.columns.stride + s.columns.first_centre,
           y * s.rows.stride + s.rows.first_centre};
 }

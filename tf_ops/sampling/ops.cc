@@ -13,26 +13,27 @@ int64_t Product(int64_t a, int64_t b) { return a == kUnknown || b == kUnknown ? 
 struct Attention {
   enum Input { kValue, kLevelShapes, kPositions, kWeights, kGrad };
 
-  static Sizes Match(const Attributes& attributes, const std::vector<Shape>& in) {
-    Sizes sizes;
-    sizes.Match("value", in[kValue], {"B", "S", "M", "D"});
-    sizes.Match("level_shapes", in[kLevelShapes], {"L", "2"});
-    const std::vector<int64_t> counts = attributes.Ints("points_per_level");
-    if (counts.empty()) {
-      sizes.Match("locations", in[kPositions], {"B", "Q", "M", "L", "P", "2"});
-      sizes.Match("weights", in[kWeights], {"B", "Q", "M", "L", "P"});
-    } else {
+  static bool IsUneven(const Attributes& attributes) {
+    return !attributes.Ints("points_per_level").empty();
+  }
+
+  static void ShapeRule(const Attributes& attributes, Sizes& sizes) {
+    sizes.Match(kValue), sizes.Match(kLevelShapes);
+    if (const std::vector<int64_t> counts = attributes.Ints("points_per_level"); !counts.empty()) {
       for (const int64_t count : counts) {
         if (count >= 0 && count <= kMaxSamplingSize) continue;
         Refuse("`points_per_level` must hold counts from 0 to ", kMaxSamplingSize, ", got ", count,
                ".");
       }
-      sizes.Match("points_per_level", {{int64_t(counts.size())}}, {"L"});
+      if (sizes["L"] != kUnknown && sizes["L"] != int64_t(counts.size())) {
+        Refuse("`points_per_level` must have shape [L] with L = ", sizes["L"],
+               " (from `level_shapes`), got [", counts.size(), "].");
+      }
+      sizes.Bind("L", counts.size(), "points_per_level");
       sizes.Bind("T", std::accumulate(counts.begin(), counts.end(), int64_t{0}),
                  "points_per_level");
-      sizes.Match("locations", in[kPositions], {"B", "Q", "M", "T", "2"});
-      sizes.Match("weights", in[kWeights], {"B", "Q", "M", "T"});
     }
+    sizes.Match(kPositions), sizes.Match(kWeights);
     if (sizes["L"] == 0) Refuse("`level_shapes` must have at least one level, got none.");
     sizes.RequireAtMost("L", kMaxLevels, "levels");
     sizes.RequireAtMost("S", kMaxSamplingSize, "pixels");
@@ -44,11 +45,7 @@ struct Attention {
     sizes.RequireAtMost("D", kMaxSamplingSize, "channels");
     sizes.Bind("M*D", Product(sizes["M"], sizes["D"]), "value");
     sizes.RequireAtMost("M*D", kMaxSamplingSize, "channels");
-    if (in.size() > kGrad) sizes.Match("grad_output", in[kGrad], {"B", "Q", "M*D"});
-    return sizes;
   }
-
-  static Shape Output(const Sizes& sizes) { return {{sizes["B"], sizes["Q"], sizes["M*D"]}}; }
 
   static Sampling Describe(const Call& call) {
     const Shape& value = call.inputs[kValue].shape;
@@ -106,21 +103,19 @@ struct Convolution {
     }
   };
 
-  static Sizes Match(const Attributes& attributes, const std::vector<Shape>& in) {
+  static void ShapeRule(const Attributes& attributes, Sizes& sizes) {
     const Axis rows(attributes, 0), columns(attributes, 1);
     if (const double scale = attributes.Float("offset_scale"); !std::isfinite(scale)) {
       Refuse("`offset_scale` must be finite, got ", scale, ".");
     }
-    Sizes sizes;
-    sizes.Match("images", in[kValue], {"B", "H", "W", "G*C"});
+    sizes.Match(kValue);
     sizes.RequireAtMost("H", kMaxLevelSide / 2, "rows");
     sizes.RequireAtMost("W", kMaxLevelSide / 2, "columns");
     sizes.RequireAtMost("G*C", kMaxSamplingSize, "channels");
     sizes.Bind("Ho", rows.Output(sizes["H"]), "images");
     sizes.Bind("Wo", columns.Output(sizes["W"]), "images");
     sizes.Bind("K", rows.kernel * columns.kernel - attributes.Bool("remove_center"), "kernel_size");
-    sizes.Match("offsets", in[kPositions], {"B", "Ho", "Wo", "G", "K", "2"});
-    sizes.Match("weights", in[kWeights], {"B", "Ho", "Wo", "G", "K"});
+    sizes.Match(kPositions), sizes.Match(kWeights);
     const int64_t groups = sizes["G"], channels = sizes["G*C"];
     if (groups == 0 || (groups > 0 && channels > 0 && channels % groups)) {
       Refuse("The channels of `images` must be divisible by the ", groups,
@@ -131,12 +126,6 @@ struct Convolution {
     sizes.Bind("Q", Product(rows.Output(sizes["H"]), columns.Output(sizes["W"])), "offsets");
     sizes.RequireAtMost("S", kMaxSamplingSize, "pixels");
     sizes.RequireAtMost("Q", kMaxSamplingSize, "pixels");
-    if (in.size() > kGrad) sizes.Match("grad_output", in[kGrad], {"B", "Ho", "Wo", "G*C"});
-    return sizes;
-  }
-
-  static Shape Output(const Sizes& sizes) {
-    return {{sizes["B"], sizes["Ho"], sizes["Wo"], sizes["G*C"]}};
   }
 
   static Sampling Describe(const Call& call) {
@@ -188,17 +177,6 @@ template <class T>
 T ElementOf(SamplingInputs<T>);
 
 template <class Kind>
-std::vector<Shape> ForwardShapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  return {Kind::Output(Kind::Match(attributes, in))};
-}
-
-template <class Kind>
-std::vector<Shape> GradShapes(const Attributes& attributes, const std::vector<Shape>& in) {
-  Kind::Match(attributes, in);
-  return {in[Kind::kValue], in[Kind::kPositions], in[Kind::kWeights]};
-}
-
-template <class Kind>
 void RunForward(const Call& call) {
   WithSampling<Kind>(call, [&](const auto& device, const Sampling& s, auto in) {
     Sample(device, s, in, call.outputs[0].as<decltype(ElementOf(in))>());
@@ -228,17 +206,19 @@ void RunGrad(const Call& call) {
 
 // Adds the op and its gradient op.
 template <class Kind>
-void AddOps(std::vector<Op>& ops, const std::string& name, std::vector<std::string> inputs,
-            std::vector<std::string> attributes) {
+void AddOps(std::vector<Op>& ops, const std::string& name, std::vector<Argument> inputs,
+            const char* output_axes, std::vector<std::string> attributes) {
   for (const char* type : {"T", "Tpositions", "Tweights"}) {
     attributes.push_back(Concat(type, ": {float, double, half, bfloat16}"));
   }
-  ops.push_back({name, inputs, {"output: T"}, attributes, ForwardShapes<Kind>, RunForward<Kind>});
-  const std::vector<std::string> gradients = {"grad_" + inputs[Kind::kValue],
-                                              "grad_" + inputs[Kind::kPositions],
-                                              "grad_" + inputs[Kind::kWeights]};
-  inputs.push_back("grad_output: T");
-  ops.push_back({name + "Grad", inputs, gradients, attributes, GradShapes<Kind>, RunGrad<Kind>,
+  ops.push_back(
+      {name, inputs, {{"output: T", output_axes}}, attributes, Kind::ShapeRule, RunForward<Kind>});
+  std::vector<Argument> gradients;
+  for (const int input : {Kind::kValue, Kind::kPositions, Kind::kWeights}) {
+    gradients.push_back({"grad_" + inputs[input].schema(), "like " + inputs[input].name()});
+  }
+  inputs.push_back({"grad_output: T", output_axes});
+  ops.push_back({name + "Grad", inputs, gradients, attributes, Kind::ShapeRule, RunGrad<Kind>,
                  GradScratchBytes<Kind>});
 }
 
@@ -248,11 +228,20 @@ std::vector<Op> Ops() {
   std::vector<Op> ops;
   AddOps<Attention>(
       ops, "Diffops>DeformableAttention",
-      {"value: T", "level_shapes: Tindices", "locations: Tpositions", "weights: Tweights"},
+      {{"value: T", "[B, S, M, D]"},
+       {"level_shapes: Tindices", "[L, 2]"},
+       Argument("locations: Tpositions", "[B, Q, M, L, P, 2]")
+           .Or(Attention::IsUneven, "[B, Q, M, T, 2]"),
+       Argument("weights: Tweights", "[B, Q, M, L, P]").Or(Attention::IsUneven, "[B, Q, M, T]")},
+      "[B, Q, M*D]",
       {"softmax: bool = false", "points_per_level: list(int) = []",
        "sampling: {'bilinear', 'discrete'} = 'bilinear'", "Tindices: {int32, int64}"});
   AddOps<Convolution>(
-      ops, "Diffops>DeformableConv2D", {"images: T", "offsets: Tpositions", "weights: Tweights"},
+      ops, "Diffops>DeformableConv2D",
+      {{"images: T", "[B, H, W, G*C]"},
+       {"offsets: Tpositions", "[B, Ho, Wo, G, K, 2]"},
+       {"weights: Tweights", "[B, Ho, Wo, G, K]"}},
+      "[B, Ho, Wo, G*C]",
       {"kernel_size: list(int)", "strides: list(int)", "padding: list(int)",
        "dilation_rate: list(int)", "offset_scale: float = 1.0", "remove_center: bool = false"});
   return ops;

@@ -3,3 +3,5 @@
 Importing an op's package registers its gradients and its batching rule. The modules beside the
 packages are what several ops share.
 """
+
+from diffops.ops import _batching  # noqa: F401

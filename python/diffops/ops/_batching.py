@@ -1,49 +1,18 @@
-"""Lets `tf.vectorized_map` and `tape.jacobian` fold their loop into each op's batch axis."""
+"""Lets `tf.vectorized_map` and `tape.jacobian` fold their loop into each op's batch axis.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+Every op gets the rule `fold`, which follows from its description. An op whose weights may differ
+between iterations, or that sums a gradient over the batch, has its own in `batching.py`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from diffops._descriptions import OP_NAMES, Batch, describe
 from diffops._tensorflow import Mapped, call_again, not_vectorizable, register_vectorizer
 from diffops.ops._gradients import sum_like
-
-# The rank of one image's part of each argument of the renderer. A batch axis may come before it.
-_RENDER_RANKS = {
-    **dict.fromkeys(["vertices", "vertex_colors", "attributes", "faces"], 2),
-    **dict.fromkeys(["face_ids", "behind_face_ids", "behind_depth", "grad_depth", "uncovered"], 2),
-    "covering_ids": 2,
-    **dict.fromkeys(["background", "image", "steps", "uv", "weights", "moved", "layer"], 3),
-    **dict.fromkeys(["grad", "grad_pixels", "grad_barycentrics"], 3),
-    "uv_derivatives": 4,
-}
-# For each of its ops, the arguments that it does not broadcast.
-_RENDER_OPS: dict[str, Collection[str]] = {
-    "Rasterise": (),
-    "RasteriseMeshGrad": ("face_ids", "grad_pixels"),
-    "RasteriseBackgroundGrad": ("face_ids", "grad_pixels"),
-    "Antialias": (),
-    "AntialiasGrad": ("grad_pixels",),
-    "AntialiasBackgroundGrad": ("uncovered", "grad_pixels"),
-    "Fragments": (),
-    "FragmentsGrad": ("face_ids", "grad_barycentrics", "grad_depth", "steps"),
-    "BarycentricSlopes": ("face_ids",),
-    "BarycentricSlopesGrad": ("face_ids", "grad"),
-    "ClassifySteps": ("face_ids",),
-    "Composite": (),
-    "CompositeGrad": ("grad",),
-    "Shade": ("image",),
-    "ShadeGrad": ("face_ids", "grad", "image", "steps"),
-    "ShadeByPixel": ("image",),
-    "ShadeByPixelGrad": ("face_ids", "grad", "steps"),
-    "Interpolate": (),
-    "InterpolateGrad": ("grad",),
-    "Texture": (),
-    "TextureImageGrad": ("grad",),
-    "TextureUvGrad": ("grad",),
-}
-# These have a whole batch axis. Every other gradient has the shape of its argument.
-_WHOLE_GRADIENTS = {"grad_layer", "grad_weights", "grad_uv", "grad_uv_derivatives"}
 
 
 class Loop:
@@ -52,14 +21,11 @@ class Loop:
     def __init__(self, op: tf.Operation, length: tf.Tensor, inputs: list[Mapped]) -> None:
         self.op = op
         self.length = tf.cast(length, tf.int64)  # [1]
-        self.names = self._names(self.op.op_def.input_arg)
-        self.output_names = self._names(self.op.op_def.output_arg)
         self.inputs = [x.tensor for x in inputs]
         self.stacked = [x.is_stacked for x in inputs]
-
-    def _names(self, arguments: Any) -> list[str]:
-        counts = [self.op.get_attr(x.number_attr) if x.number_attr else 1 for x in arguments]
-        return [x.name for x, count in zip(arguments, counts, strict=True) for _ in range(count)]
+        attributes = {x.name: op.get_attr(x.name) for x in op.op_def.attr if x.type != "type"}
+        self.description = describe(op.type, attributes)
+        self.names = [x.name for x in self.description.inputs]
 
     def varies(self, *names: str) -> bool:
         return any(x and name in names for name, x in zip(self.names, self.stacked, strict=True))
@@ -80,9 +46,13 @@ class Loop:
             return self.inputs[index]
         return tf.broadcast_to(self.inputs[index], tf.concat([self.length, self.shape(index)], 0))
 
-    def require_fixed(self, *names: str) -> None:
-        if self.varies(*names):
-            raise not_vectorizable(f"One of {names} differs between the iterations.")
+    def shared(self, index: int) -> tf.Tensor:
+        """An input that must be the same in every iteration."""
+        if "0" in self.description.inputs[index].axes:  # It is empty, so it cannot differ.
+            return tf.zeros(self.shape(index), self.inputs[index].dtype)
+        if self.stacked[index]:
+            raise not_vectorizable(f"`{self.names[index]}` differs between the iterations.")
+        return self.inputs[index]
 
     def call(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         return call_again(self.op, inputs)
@@ -95,24 +65,74 @@ class Shared(NamedTuple):
 
 
 Rule = Callable[[Loop], Sequence[tf.Tensor | Shared]]
+_RULES: dict[str, Rule] = {}
 
 
 def batching_rule(*names: str) -> Callable[[Rule], Rule]:
-    """Registers a rule, which returns the op's outputs: each stacked, or else `Shared`."""
+    """Gives these ops a rule in place of `fold`. It returns each output stacked, or `Shared`."""
 
     def decorate(rule: Rule) -> Rule:
-        def convert(op: tf.Operation, length: tf.Tensor, inputs: list[Mapped]) -> list[Mapped]:
-            outputs = rule(Loop(op, length, inputs))
-            return [
-                Mapped(x.tensor, False) if isinstance(x, Shared) else Mapped(x, True)
-                for x in outputs
-            ]
-
-        for name in names:
-            register_vectorizer(name, convert)
+        _RULES.update(dict.fromkeys(names, rule))
         return rule
 
     return decorate
+
+
+def fold(loop: Loop) -> list[tf.Tensor]:
+    """Calls the op once, with the iterations as more examples of its batch."""
+    for output in loop.description.outputs:
+        if output.batch is Batch.NONE:
+            raise not_vectorizable(f"`{output.name}` would mix the iterations.")
+    kind = loop.description.outputs[0].batch
+    if kind is Batch.LEADING:
+        return loop.call(_inputs(loop, loop.stack))
+    if kind is Batch.EQUAL:
+        first = [x.batch for x in loop.description.inputs].index(kind)
+        outputs = loop.call(_inputs(loop, lambda i: _merge(loop.stack(i))))
+        return [_split(output, loop.length, loop.shape(first)[:1]) for output in outputs]
+    return _fold_broadcast(loop)
+
+
+def _inputs(loop: Loop, folded: Callable[[int], tf.Tensor]) -> list[tf.Tensor]:
+    return [
+        loop.shared(i) if x.batch is Batch.NONE else folded(i)
+        for i, x in enumerate(loop.description.inputs)
+    ]
+
+
+def _fold_broadcast(loop: Loop) -> list[tf.Tensor]:
+    inputs, outputs = loop.description
+    # The op sums an input's gradient over the examples that share it, so each needs its own copy.
+    summed = {x.like for x in outputs if x.like and x.batch is Batch.BROADCAST}
+    batched = [
+        i for i, x in enumerate(inputs) if x.batch is not Batch.NONE and loop.rank(i) > len(x.axes)
+    ]
+    batch = functools.reduce(
+        tf.broadcast_dynamic_shape, [loop.shape(i)[:1] for i in batched], tf.ones([1], tf.int64)
+    )
+
+    def with_batch(index: int, size: tf.Tensor) -> tf.Tensor:
+        return tf.concat([loop.length, size, loop.shape(index)[int(index in batched) :]], 0)
+
+    def with_own_batch(index: int) -> tf.Tensor:
+        size = loop.shape(index)[:1] if index in batched else [1]
+        return tf.reshape(loop.stack(index), with_batch(index, size))
+
+    def folded(index: int) -> tf.Tensor:
+        value, operand = loop.inputs[index], inputs[index]
+        is_shared = not loop.stacked[index] and (index not in batched or value.shape[0] == 1)
+        if is_shared and operand.batch is Batch.BROADCAST and operand.name not in summed:
+            return value
+        return _merge(tf.broadcast_to(with_own_batch(index), with_batch(index, batch)))
+
+    def unfolded(like: str | None, output: tf.Tensor) -> tf.Tensor:
+        if like and like in summed:
+            index = loop.names.index(like)
+            total = sum_like(_split(output, loop.length, batch), with_own_batch(index))
+            return tf.reshape(total, tf.concat([loop.length, loop.shape(index)], 0))
+        return _split(output, loop.length, batch) if batched else output
+
+    return list(map(unfolded, [x.like for x in outputs], loop.call(_inputs(loop, folded))))
 
 
 def _merge(stacked: tf.Tensor) -> tf.Tensor:
@@ -124,63 +144,10 @@ def _split(merged: tf.Tensor, *sizes: tf.Tensor) -> tf.Tensor:
     return tf.reshape(merged, tf.concat([*sizes, tf.shape(merged, tf.int64)[1:]], 0))
 
 
-def fold(loop: Loop, *shared: str) -> list[tf.Tensor]:
-    """For an op whose outputs and inputs, but for those `shared`, start with one batch axis."""
-    loop.require_fixed(*shared)
-    inputs = [
-        loop.inputs[i] if name in shared else _merge(loop.stack(i))
-        for i, name in enumerate(loop.names)
-    ]
-    return [_split(output, loop.length, loop.shape(0)[:1]) for output in loop.call(inputs)]
+def _vectorize(op: tf.Operation, length: tf.Tensor, inputs: list[Mapped]) -> list[Mapped]:
+    outputs = _RULES.get(op.type, fold)(Loop(op, length, inputs))
+    return [Mapped(x.tensor, False) if isinstance(x, Shared) else Mapped(x, True) for x in outputs]
 
 
-@batching_rule(
-    "Rasterise", "RasteriseGrad", "Diffops>DeformableConv2D", "Diffops>DeformableConv2DGrad"
-)
-@batching_rule("Diffops>DeformableAttention", "Diffops>DeformableAttentionGrad")
-def _fold_examples(loop: Loop) -> list[tf.Tensor]:
-    return fold(loop, "level_shapes")
-
-
-def _render_ranks(op: tf.Operation) -> Mapping[str, int]:
-    on_slopes = "Slopes" in op.type or ("Interpolate" in op.type and op.get_attr("slopes"))
-    return _RENDER_RANKS | ({"weights": 4, "grad": 4} if on_slopes else {})
-
-
-@batching_rule(*(f"Diffops>{name}" for name in _RENDER_OPS))
-def _fold_images(loop: Loop) -> list[tf.Tensor]:
-    ranks, whole = _render_ranks(loop.op), _RENDER_OPS[loop.op.type.removeprefix("Diffops>")]
-    gradients = set(loop.output_names) - _WHOLE_GRADIENTS
-    summed = {name for name in loop.names if f"grad_{name}" in gradients}
-    images = [i for i, name in enumerate(loop.names) if name != "canvas"]
-    batched = [i for i in images if loop.rank(i) > ranks[loop.names[i]]]
-    batch = tf.ones([1], tf.int64)
-    for i in batched:
-        batch = tf.broadcast_dynamic_shape(batch, loop.shape(i)[:1])
-
-    def with_batch(index: int, size: tf.Tensor) -> tf.Tensor:
-        return tf.concat([loop.length, size, loop.shape(index)[-ranks[loop.names[index]] :]], 0)
-
-    def own_shape(index: int) -> tf.Tensor:
-        return with_batch(index, loop.shape(index)[:1] if index in batched else [1])
-
-    def folded(index: int) -> tf.Tensor:
-        name, value = loop.names[index], loop.inputs[index]
-        if name == "canvas":
-            return tf.zeros(loop.shape(index), value.dtype)
-        is_shared = not loop.stacked[index] and (index not in batched or value.shape[0] == 1)
-        if is_shared and name not in whole and name not in summed:
-            return value
-        value = tf.reshape(loop.stack(index), own_shape(index))
-        return _merge(tf.broadcast_to(value, with_batch(index, batch)))
-
-    def unfolded(name: str, output: tf.Tensor) -> tf.Tensor:
-        if name != (argument := name.removeprefix("grad_")) and argument in summed:
-            index = loop.names.index(argument)
-            like = tf.reshape(loop.stack(index), own_shape(index))
-            total = sum_like(_split(output, loop.length, batch), like)
-            return tf.reshape(total, tf.concat([loop.length, loop.shape(index)], 0))
-        return _split(output, loop.length, batch) if batched else output
-
-    outputs = loop.call(list(map(folded, range(len(loop.names)))))
-    return list(map(unfolded, loop.output_names, outputs))
+for _name in OP_NAMES:
+    register_vectorizer(_name, _vectorize)

@@ -1,4 +1,5 @@
-// Activations and their gradients, alone, on the CPU.
+// Activations and their gradients, elementwise on the CPU, and a bias's gradient as sums of
+// columns. They run where a product has not fused them.
 #include "tf_ops/core/cpu/simd.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// Activations and their gradients, alone, on the GPU. A thread takes 16 bytes.
+// Activations and their gradients, elementwise on the GPU, and a bias's gradient as a two-pass
+// reduction of columns. They run where a product has not fused them. A thread takes 16 bytes.
 #include "tf_ops/activation/gpu/activation.cuh"
 #include "tf_ops/core/gpu/partial_sums.cuh"
 
@@ -83,8 +84,9 @@ __global__ void __launch_bounds__(kThreads)
     GradientOfColumns(EpilogueGrad<T> e, int across, int parts, Wide<T>* sums_of_parts) {
   constexpr int kAtOnce = 2;
   __shared__ Wide<T> of_threads[kCount][kThreads];
-  const int strips = gridDim.x / parts, part = blockIdx.x / strips, down = kThreads / across;
-  const int64_t first_column = int64_t{blockIdx.x % strips} * across * kCount;
+  const int column_blocks = gridDim.x / parts, part = blockIdx.x / column_blocks,
+            down = kThreads / across;
+  const int64_t first_column = int64_t{blockIdx.x % column_blocks} * across * kCount;
   const int64_t column = first_column + threadIdx.x % across * kCount, step = parts * down;
   Wide<T> sums[kCount] = {};
   for (int64_t row = part * down + threadIdx.x / across; row < e.rows && column < e.columns;

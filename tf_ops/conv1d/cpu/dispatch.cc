@@ -1,17 +1,18 @@
-// States the forward pass and the input's gradient as Slides, for the CPU.
+// Runs fprop and dgrad on the CPU as implicit GEMMs, in Winograd's form if that is asked for and
+// saves work.
 #include "tf_ops/conv1d/cpu/kernels.h"
 
 namespace diffops::conv1d {
 namespace {
 
-CpuSlide SlideOf(const Conv1D& c, Conv1DPass pass) {
+CpuGemm GemmOf(const Conv1D& c, Conv1DPass pass) {
   const bool depthwise = IsDepthwise(c);
   const Conv1D dense = depthwise ? AsOneGroup(c) : c;
-  const Slide slide = pass == Conv1DPass::kForward ? ForwardSlide(dense)
-                                                   : InputGradSlide(dense, depthwise ? 0 : 15);
-  return {slide, depthwise,
+  const ImplicitGemm gemm =
+      pass == Conv1DPass::kForward ? FpropGemm(dense) : DgradGemm(dense, depthwise ? 0 : 15);
+  return {gemm, depthwise,
           c.winograd && !depthwise
-              ? Winograd(slide.windows, c.batch, slide.source.channels, slide.columns(), true)
+              ? Winograd(gemm.windows, c.batch, gemm.source.channels, gemm.columns(), true)
               : Winograd()};
 }
 
@@ -19,20 +20,20 @@ CpuSlide SlideOf(const Conv1D& c, Conv1DPass pass) {
 
 template <class T>
 int64_t Conv1DScratch(const Cpu&, const Conv1D& c, Conv1DPass pass) {
-  if (pass == Conv1DPass::kKernelGrad) return KernelGradScratch<T>(c);
-  return SlideScratch<T>(SlideOf(c, pass));
+  if (pass == Conv1DPass::kKernelGrad) return WgradScratch<T>(c);
+  return GemmScratch<T>(GemmOf(c, pass));
 }
 
 template <class T>
 void Convolve(const Cpu& cpu, const Conv1D& c, const T* input, const T* kernel,
               Epilogue<T> epilogue, T* output) {
-  RunSlide(cpu, SlideOf(c, Conv1DPass::kForward), input, kernel, epilogue, output);
+  RunGemm(cpu, GemmOf(c, Conv1DPass::kForward), input, kernel, epilogue, output);
 }
 
 template <class T>
 void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, const T* kernel, const T* grad,
                        T* grad_input) {
-  RunSlide<T>(cpu, SlideOf(c, Conv1DPass::kInputGrad), grad, kernel, {}, grad_input);
+  RunGemm<T>(cpu, GemmOf(c, Conv1DPass::kInputGrad), grad, kernel, {}, grad_input);
 }
 
 #define DIFFOPS_DEFINE(T)                                                                 \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tf_ops/conv1d/cpu/winograd.h"
-#include "tf_ops/conv1d/slide.h"
+#include "tf_ops/conv1d/implicit_gemm.h"
 
 namespace diffops::conv1d {
 
@@ -20,7 +20,7 @@ inline Conv1D AsOneGroup(Conv1D c) {
 // The numbers in the widest panel of any instruction set.
 constexpr int kWidestPanel = 32;
 
-struct CpuSlide : Slide {
+struct CpuGemm : ImplicitGemm {
   bool depthwise;
   Winograd winograd;
 
@@ -29,12 +29,11 @@ struct CpuSlide : Slide {
 };
 
 template <class T>
-int64_t SlideScratch(const CpuSlide&);
+int64_t GemmScratch(const CpuGemm&);
 template <class T>
-void RunSlide(const Cpu&, const CpuSlide&, const T* source, const T* kernel, Epilogue<T>,
-              T* target);
+void RunGemm(const Cpu&, const CpuGemm&, const T* source, const T* kernel, Epilogue<T>, T* target);
 
 template <class T>
-int64_t KernelGradScratch(const Conv1D&);
+int64_t WgradScratch(const Conv1D&);
 
 }  // namespace diffops::conv1d

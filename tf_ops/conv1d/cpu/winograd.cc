@@ -48,15 +48,15 @@ Winograd::Winograd(const Windows& windows, int64_t batch, int channels, int colu
       !(small || splits)) {
     return;
   }
-  if (!small) columns = std::min(columns, kLeastTaskColumns);
+  if (!small) columns = std::min(columns, kMinTaskColumns);
   double least = 0.9 * depth;
-  for (int m = 2; m <= kMostSize && m <= windows.taps && 4 * m <= windows.rows; ++m) {
+  for (int m = 2; m <= kMaxSize && m <= windows.taps && 4 * m <= windows.rows; ++m) {
     for (const bool nests : {false, true}) {
       if (nests && (m < 4 || m % 2)) continue;
       Winograd form;
       form.size = m, form.runs = windows.taps / m, form.nested = nests;
       const int64_t run_depth = int64_t{form.runs} * channels;
-      if (!small && (depth + form.shared() * run_depth) * kLeastTaskColumns > kCachedWeights)
+      if (!small && (depth + form.shared() * run_depth) * kMinTaskColumns > kCachedWeights)
         continue;
       // In multiplications for each set. Adding a product to a sum costs about 16, and each term of
       // a difference about 8.
@@ -73,8 +73,8 @@ Winograd::Winograd(const Windows& windows, int64_t batch, int channels, int colu
 
 const Products& Winograd::products() const {
   static const auto* const kForms = [] {
-    auto* forms = new std::array<std::array<Products, 2>, kMostSize + 1>;
-    for (int m = 1; m <= kMostSize; ++m) (*forms)[m] = {Nest(1, m), Nest(2, m / 2)};
+    auto* forms = new std::array<std::array<Products, 2>, kMaxSize + 1>;
+    for (int m = 1; m <= kMaxSize; ++m) (*forms)[m] = {Nest(1, m), Nest(2, m / 2)};
     return forms;
   }();
   return (*kForms)[size][nested];

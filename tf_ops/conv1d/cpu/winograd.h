@@ -22,10 +22,10 @@
 namespace diffops::conv1d {
 
 // How many packed weights a task may expect to stay in L2, and the fewest columns that it takes.
-constexpr int kCachedWeights = 1 << 18, kLeastTaskColumns = 64;
+constexpr int kCachedWeights = 1 << 18, kMinTaskColumns = 64;
 
 struct Winograd {
-  static constexpr int kMostSize = 8;
+  static constexpr int kMaxSize = 8;
 
   // A signed sum of inputs, times the sum of the taps in `members`. It serves the outputs that have
   // those same indices.

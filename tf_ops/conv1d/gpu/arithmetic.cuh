@@ -4,8 +4,8 @@
 #pragma once
 
 #include "tf_ops/core/gpu/cuda.cuh"
+#include "tf_ops/core/gpu/mma.cuh"
 #include "tf_ops/core/gpu/packs.cuh"
-#include "tf_ops/core/gpu/tensor_cores.cuh"
 
 namespace diffops::conv1d {
 
@@ -54,14 +54,14 @@ __device__ __forceinline__ void MultiplyAdd(const Fragment<4>& a, const Fragment
   if constexpr (Math::kSplit) {
     // Tensor cores truncate their sums, which would bias a long one. The ordinary adder rounds.
     float step[4] = {};
-    MultiplyAdd16x8x16<BFloat16>(a.pairs, b.pairs, step);
-    MultiplyAdd16x8x8(a.bits, b.bits, step);
+    Mma16x8x16<BFloat16>(a.pairs, b.pairs, step);
+    Mma16x8x8(a.bits, b.bits, step);
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] += step[i];
   } else if constexpr (Math::kRounds) {
-    MultiplyAdd16x8x8(a.bits, b.bits, sums);
+    Mma16x8x8(a.bits, b.bits, sums);
   } else {
-    MultiplyAdd16x8x16<typename Math::Number>(a.bits, b.bits, sums);
+    Mma16x8x16<typename Math::Number>(a.bits, b.bits, sums);
   }
 }
 

@@ -1,4 +1,4 @@
-// Chooses between the GPU's kernels.
+// Chooses between the GPU's kernels: sm90 where its plan expects to win, else sm80, else SIMT.
 #include "tf_ops/conv1d/gpu/kernels.h"
 #include "tf_ops/core/gpu/partial_sums.cuh"
 
@@ -9,41 +9,41 @@ namespace {
 template <class T>
 bool SuitsTensorCores(const Conv1D& c) {
   const bool narrow = c.groups > 1 && int64_t{c.in_channels} * c.out_channels < 32;
-  return sizeof(T) < 8 && c.has_products() && !narrow && c.weights() < kMostScratch;
+  return sizeof(T) < 8 && c.has_products() && !narrow && c.weights() < kMaxScratch;
 }
 
 struct Choice {
-  Slide slide;
-  std::optional<BoxPlan> boxes;
+  ImplicitGemm gemm;
+  std::optional<Sm90Plan> sm90;
   int64_t scratch_bytes;
 };
 
-// There is none if the plain kernel is to run.
+// There is none if the SIMT kernel is to run.
 template <class T>
 std::optional<Choice> Choose(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
   if constexpr (sizeof(T) < 8) {
     if (!SuitsTensorCores<T>(c)) return {};
-    const Slide slide = pass == Conv1DPass::kForward ? ForwardSlide(c)
-                                                     : InputGradSlide(c, c.channels_first ? 8 : 15);
-    auto boxes = sizeof(T) == 2 || gpu.tf32 ? PlanBoxes(slide, sizeof(T)) : std::nullopt;
-    if (boxes && boxes->ScratchBytes() > kMostScratch) boxes.reset();
-    const int64_t bytes = std::max(SlideScratch<T>(gpu, slide), boxes ? boxes->ScratchBytes() : 0);
-    if (bytes <= kMostScratch) return Choice{slide, boxes, bytes};
+    const ImplicitGemm gemm =
+        pass == Conv1DPass::kForward ? FpropGemm(c) : DgradGemm(c, c.channels_first ? 8 : 15);
+    auto sm90 = sizeof(T) == 2 || gpu.tf32 ? PlanSm90(gemm, sizeof(T)) : std::nullopt;
+    if (sm90 && sm90->ScratchBytes() > kMaxScratch) sm90.reset();
+    const int64_t bytes = std::max(GemmSm80Scratch<T>(gpu, gemm), sm90 ? sm90->ScratchBytes() : 0);
+    if (bytes <= kMaxScratch) return Choice{gemm, sm90, bytes};
   }
   return {};
 }
 
 template <class T>
-bool TrySlide(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source, const T* kernel,
-              Epilogue<T> epilogue, T* target) {
+bool TryGemm(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source, const T* kernel,
+             Epilogue<T> epilogue, T* target) {
   if constexpr (sizeof(T) < 8) {
     if (const auto choice = Choose<T>(gpu, c, pass); choice && RunsCodeFor(800)) {
-      const Slide& slide = choice->slide;
-      if (!slide.covers_target)
-        FillBytes(gpu, target, slide.target.batch * slide.target.example_step, 0);
-      if (!choice->boxes ||
-          !TryBoxSlide(gpu, slide, *choice->boxes, source, kernel, epilogue, target)) {
-        RunSlide(gpu, slide, source, kernel, epilogue, target);
+      const ImplicitGemm& gemm = choice->gemm;
+      if (!gemm.covers_target)
+        FillBytes(gpu, target, gemm.target.batch * gemm.target.example_step, 0);
+      if (!choice->sm90 ||
+          !TryGemmSm90(gpu, gemm, *choice->sm90, source, kernel, epilogue, target)) {
+        GemmSm80(gpu, gemm, source, kernel, epilogue, target);
       }
       return true;
     }
@@ -60,7 +60,7 @@ int64_t PartBytes(const Conv1D& c) {
 template <class T>
 int MostParts(const Conv1D& c) {
   constexpr int64_t kUsualBytes = 64 << 20;
-  if (PartBytes<T>(c) > kMostScratch) return 0;
+  if (PartBytes<T>(c) > kMaxScratch) return 0;
   return std::max<int64_t>(
       std::min({kUsualBytes / PartBytes<T>(c), c.batch * c.out_width / 64, int64_t{2560}}), 1);
 }
@@ -77,15 +77,15 @@ int64_t Conv1DScratch(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
 template <class T>
 void Convolve(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel,
               Epilogue<T> epilogue, T* output) {
-  if (TrySlide(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
-  PlainForward(gpu, c, input, kernel, epilogue, output);
+  if (TryGemm(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
+  FpropSimt(gpu, c, input, kernel, epilogue, output);
 }
 
 template <class T>
 void ConvolveInputGrad(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad,
                        T* grad_input) {
-  if (TrySlide(gpu, c, Conv1DPass::kInputGrad, grad, kernel, {}, grad_input)) return;
-  PlainInputGrad(gpu, c, kernel, grad, grad_input);
+  if (TryGemm(gpu, c, Conv1DPass::kInputGrad, grad, kernel, {}, grad_input)) return;
+  DgradSimt(gpu, c, kernel, grad, grad_input);
 }
 
 template <class T>
@@ -97,12 +97,12 @@ void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T
     if constexpr (sizeof(T) < 8) {
       if (most > 0 && SuitsTensorCores<T>(c) && RunsCodeFor(800)) {
         if constexpr (sizeof(T) == 2) {
-          if (const int made = BoxKernelGradParts(gpu, c, input, grad, most, parts)) return made;
+          if (const int made = WgradSm90(gpu, c, input, grad, most, parts)) return made;
         }
-        return KernelGradParts(gpu, c, input, grad, most, parts);
+        return WgradSm80(gpu, c, input, grad, most, parts);
       }
     }
-    return PlainKernelGradParts(gpu, c, input, grad, most, parts, grad_kernel, grad_bias);
+    return WgradSimt(gpu, c, input, grad, most, parts, grad_kernel, grad_bias);
   }();
   if (count > 0)
     AddPartialSums(gpu, parts, count, c.weights(), grad_kernel, c.filters(), grad_bias);

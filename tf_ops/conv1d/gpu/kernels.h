@@ -1,42 +1,40 @@
-// The GPU's kernels, among which gpu.cu chooses.
+// The GPU's kernels, among which dispatch.cu chooses.
 #pragma once
 
-#include "tf_ops/conv1d/gpu/box_plan.h"
-#include "tf_ops/conv1d/slide.h"
+#include "tf_ops/conv1d/gpu/gemm_sm90_plan.h"
+#include "tf_ops/conv1d/implicit_gemm.h"
 
 namespace diffops::conv1d {
 
-constexpr int64_t kMostScratch = int64_t{256} << 20;
+constexpr int64_t kMaxScratch = int64_t{256} << 20;
 
 // On tensor cores, for all types but double.
 template <class T>
-int64_t SlideScratch(const Gpu&, const Slide&);
+int64_t GemmSm80Scratch(const Gpu&, const ImplicitGemm&);
 template <class T>
-void RunSlide(const Gpu&, const Slide&, const T* source, const T* kernel, Epilogue<T>, T* target);
+void GemmSm80(const Gpu&, const ImplicitGemm&, const T* source, const T* kernel, Epilogue<T>,
+              T* target);
 // For halves and TF32. It does nothing, and returns false, unless it was built for this GPU.
 template <class T>
-bool TryBoxSlide(const Gpu&, const Slide&, const BoxPlan&, const T* source, const T* kernel,
+bool TryGemmSm90(const Gpu&, const ImplicitGemm&, const Sm90Plan&, const T* source, const T* kernel,
                  Epilogue<T>, T* target);
 
 // A kernel's gradient is summed in parts, each of `weights() + filters()` numbers: the kernel's and
 // then the bias's. These write at most `most` parts, and return how many. Where
-// one would do, the plain kernel writes the gradients instead, and returns zero.
+// one would do, the SIMT kernel writes the gradients instead, and returns zero.
 template <class T>
-int KernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
-                    float* parts);
+int WgradSm80(const Gpu&, const Conv1D&, const T* input, const T* grad, int most, float* parts);
 // For halves. It does nothing, and returns zero, if it does not suit the shapes or the GPU.
 template <class T>
-int BoxKernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
-                       float* parts);
+int WgradSm90(const Gpu&, const Conv1D&, const T* input, const T* grad, int most, float* parts);
 template <class T>
-int PlainKernelGradParts(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
-                         Wide<T>* parts, T* grad_kernel, T* grad_bias);
+int WgradSimt(const Gpu&, const Conv1D&, const T* input, const T* grad, int most, Wide<T>* parts,
+              T* grad_kernel, T* grad_bias);
 
 // Without tensor cores.
 template <class T>
-void PlainForward(const Gpu&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>,
-                  T* output);
+void FpropSimt(const Gpu&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>, T* output);
 template <class T>
-void PlainInputGrad(const Gpu&, const Conv1D&, const T* kernel, const T* grad, T* grad_input);
+void DgradSimt(const Gpu&, const Conv1D&, const T* kernel, const T* grad, T* grad_input);
 
 }  // namespace diffops::conv1d

@@ -1,4 +1,6 @@
-// Floating-point products on the CPU.
+// Floating-point products on the CPU: the packed, cache-blocked GEMM of tiles-inl.h, or for few
+// rows the streaming one of few_rows-inl.h. A small result splits its depth among threads
+// (split-K).
 #include "tf_ops/core/cpu/simd.h"
 
 #include "tf_ops/inner_product/inner_product.h"

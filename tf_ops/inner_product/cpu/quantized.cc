@@ -1,4 +1,5 @@
-// The int8 product on the CPU.
+// The int8 product on the CPU, for every shape: the packed, cache-blocked GEMM of tiles-inl.h, with
+// requantisation as its epilogue.
 #include "tf_ops/core/cpu/simd.h"
 
 #include "tf_ops/inner_product/quantized.h"

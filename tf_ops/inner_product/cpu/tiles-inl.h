@@ -23,7 +23,7 @@ namespace diffops::inner_product::HWY_NAMESPACE {
 using namespace diffops::HWY_NAMESPACE;
 
 constexpr int kTileDepth = 256, kLeftPitch = kTileDepth + 16, kLeftRows = 48;
-constexpr int64_t kLeastWork = 1 << 20;  // Multiply-adds that are worth a task.
+constexpr int64_t kMinWork = 1 << 20;  // Multiply-adds that are worth a task.
 
 // The registers hold the sums of kRowStep rows by kTileVectors, and kSweepRows rows meet one panel
 // after another. A narrow panel stays in L1 while all packed rows pass it. AVX-512's is too large
@@ -126,7 +126,7 @@ class TileProduct {
       problem_.PackRight(tile_, k, depth, right_.data());
       for (int64_t row = 0; row < tile_.rows; row += left_rows_) {
         const int64_t tiles = unfinished.load(std::memory_order_relaxed), rows = tile_.rows - row;
-        if (tiles < cpu.threads && rows * width_ * (depth + 16) > 8 * kLeastWork) {
+        if (tiles < cpu.threads && rows * width_ * (depth + 16) > 8 * kMinWork) {
           Cpu team = cpu;
           team.threads = CeilDiv(cpu.threads, tiles);
           team.ParallelFor(CeilDiv(rows, left_rows_), [&](int64_t i) HWY_ATTR {
@@ -189,7 +189,7 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
     const bool large = height() * width() > 320 * 256;
     return cpu.threads == 1 || large ? cpu.threads : blocking.tiles_per_thread * cpu.threads;
   };
-  while (down * across * parts < wanted() && (height() + 16) * width() * share > 2 * kLeastWork &&
+  while (down * across * parts < wanted() && (height() + 16) * width() * share > 2 * kMinWork &&
          (height() > kLeftRows || width() > 64)) {
     (height() > kLeftRows && (height() > width() || width() <= 64) ? down : across) *= 2;
   }
@@ -202,7 +202,7 @@ void MultiplyTiles(const Cpu& cpu, const Problem& problem, int64_t rows, int64_t
     return {row, std::min(tall, rows - row), column, std::min(wide, columns - column), part, begin,
             end};
   };
-  const int64_t count = down * across * parts, grain = kLeastWork / (tall * wide * (share + 16));
+  const int64_t count = down * across * parts, grain = kMinWork / (tall * wide * (share + 16));
   std::atomic<int64_t> unfinished = count;
   cpu.ParallelRanges(count, grain, [&](int64_t i, int64_t end) HWY_ATTR {
     for (; i < end; ++i) {

@@ -1,14 +1,14 @@
 // Products of bytes on tensor cores. The left operand is int8 or uint8, and the right int8.
 #pragma once
 
-#include "tf_ops/core/gpu/tensor_cores.cuh"
+#include "tf_ops/core/gpu/mma.cuh"
 
 namespace diffops::inner_product {
 
 // c += a b. The fragments are those of PTX's mma.m16n8k32.
 template <bool kSigned>
-__device__ __forceinline__ void MultiplyAdd16x8x32(const unsigned (&a)[4], unsigned b0, unsigned b1,
-                                                   int (&c)[4]) {
+__device__ __forceinline__ void Mma16x8x32(const unsigned (&a)[4], unsigned b0, unsigned b1,
+                                           int (&c)[4]) {
 #if __CUDA_ARCH__ >= 800
 #define DIFFOPS_MMA(type)                                               \
   asm("mma.sync.aligned.m16n8k32.row.col.s32." type                     \

@@ -1,12 +1,13 @@
-// The TF32 product of at most 16 rows with a [depth, columns] operand, which cuBLASLt reads at only
-// two thirds of the memory's speed.
+// The TF32 product of at most 16 rows with a [depth, columns] operand, as a split-K GEMM with
+// mma.sync. It is chosen for a deep operand that fills the GPU, which cuBLASLt reads at only two
+// thirds of the memory's speed.
 //
 // A block takes 32 columns, and its warps divide the depth. Operands go from global memory straight
 // into fragments.
 #pragma once
 
 #include "tf_ops/activation/gpu/activation.cuh"
-#include "tf_ops/core/gpu/tensor_cores.cuh"
+#include "tf_ops/core/gpu/mma.cuh"
 #include "tf_ops/inner_product/inner_product.h"
 
 namespace diffops::inner_product {
@@ -59,7 +60,7 @@ static __global__ void __launch_bounds__(kFewWarps* kWarp)
                                at(left[n][1], k + 1)};
 #pragma unroll
         for (int j = 0; j < 4; ++j)
-          MultiplyAdd16x8x8(a, {at(right[n][k], j), at(right[n][k + 1], j)}, sums[j]);
+          Mma16x8x8(a, {at(right[n][k], j), at(right[n][k + 1], j)}, sums[j]);
       }
     }
 #pragma unroll

@@ -1,4 +1,5 @@
-// Floating-point products on the GPU: cuBLASLt, and what its epilogues do not cover.
+// Floating-point products on the GPU: cuBLASLt with a fused bias and relu, or few_rows.cuh where
+// that suits. What the epilogue cannot fuse runs as a second kernel.
 #include "tf_ops/core/gpu/cuda.cuh"
 #include "tf_ops/inner_product/gpu/blas.h"
 #include "tf_ops/inner_product/gpu/few_rows.cuh"

@@ -1,4 +1,5 @@
-// Chooses between the GPU's int8 kernels, and prepares their operands.
+// Chooses between the GPU's int8 kernels, and makes the aligned or transposed copies that they
+// need. Also quantises rows, by their largest magnitude or a fixed range.
 #include "tf_ops/inner_product/gpu/bytes.cuh"
 #include "tf_ops/inner_product/gpu/requantize.cuh"
 
@@ -7,8 +8,8 @@ namespace {
 
 constexpr int kThreads = 256, kSide = 128;
 
-// Tensor cores read bytes only along the depth. A block turns a square of a [depth, outputs] kernel
-// into rows of `pitch` bytes, which end in zeros.
+// Tensor cores read bytes only along the depth. A block transposes a square of a [depth, outputs]
+// kernel into rows of `pitch` bytes, which end in zeros.
 __global__ void __launch_bounds__(kThreads)
     TransposeKernel(const uint8_t* from, int depth, int outputs, int count,
                     FastDivmod by_squares_across, int pitch, uint8_t* to) {
@@ -80,18 +81,18 @@ Lines CopyLines(const Gpu& gpu, Lines from, Lines to, int lines, int bytes, int 
 
 // What the tiles cannot take as it is passes through scratch, a block of rows and columns at a
 // time.
-struct Staging {
-  static constexpr int kKernelBytes = 128 << 20, kRowsBytes = 96 << 20, kMostColumns = 1 << 17;
+struct ScratchCopies {
+  static constexpr int kKernelBytes = 128 << 20, kRowsBytes = 96 << 20, kMaxColumns = 1 << 17;
   int rows, columns;
   Lines kernel, inputs, output;  // Their pitch is zero if they are not needed.
 
-  Staging(const Quantized& q, Arena& arena) : rows(q.rows), columns(q.outputs) {
+  ScratchCopies(const Quantized& q, Arena& arena) : rows(q.rows), columns(q.outputs) {
     const int pitch = RoundUp(q.depth, 16), size = BytesOf(q.output_type);
     inputs.pitch = q.depth % 16 ? pitch : 0;
     kernel.pitch = q.transposed ? inputs.pitch : pitch;
     if (kernel.pitch) columns = std::min(columns, kKernelBytes / pitch / 256 * 256);
     const bool ragged = q.outputs % (16 / size);
-    if (ragged) columns = std::min(columns, kMostColumns);
+    if (ragged) columns = std::min(columns, kMaxColumns);
     output.pitch = ragged ? RoundUp(columns * size, 16) : 0;
     if (const int each = inputs.pitch + output.pitch)
       rows = std::min(rows, std::max(kRowsBytes / each / 128, 1) * 128);
@@ -103,19 +104,19 @@ struct Staging {
 
 // Lines [first, first + count) of an operand that runs along the depth.
 Lines AlongDepth(const Gpu& gpu, const Quantized& q, const void* operand, int first, int count,
-                 Lines staged) {
+                 Lines copy) {
   const Lines given = {static_cast<uint8_t*>(const_cast<void*>(operand)) + int64_t{first} * q.depth,
                        q.depth};
-  return staged.pitch ? CopyLines(gpu, given, staged, count, q.depth, staged.pitch) : given;
+  return copy.pitch ? CopyLines(gpu, given, copy, count, q.depth, copy.pitch) : given;
 }
 
-Lines KernelLines(const Gpu& gpu, const Quantized& q, int first, int count, Lines staged) {
-  if (q.transposed) return AlongDepth(gpu, q, q.kernel, first, count, staged);
+Lines KernelLines(const Gpu& gpu, const Quantized& q, int first, int count, Lines copy) {
+  if (q.transposed) return AlongDepth(gpu, q, q.kernel, first, count, copy);
   const int across = CeilDiv(count, kSide);
   Launch(gpu, TransposeKernel, {int64_t{across} * CeilDiv(q.depth, kSide), kThreads},
          reinterpret_cast<const uint8_t*>(q.kernel) + first, q.depth, q.outputs, count,
-         FastDivmod(across), int(staged.pitch), staged.data);
-  return staged;
+         FastDivmod(across), int(copy.pitch), copy.data);
+  return copy;
 }
 
 // A warp takes a row, and reads it twice.
@@ -162,26 +163,26 @@ __global__ void QuantizeRows(Quantization<T> q) {
 
 int64_t QuantizedScratch(const Gpu&, const Quantized& q) {
   Arena arena(nullptr);
-  if (!SuitsFewRows(q)) Staging(q, arena);
+  if (!SuitsFewRows(q)) ScratchCopies(q, arena);
   return arena.bytes();
 }
 
 void Multiply(const Gpu& gpu, const Quantized& q) {
   if (SuitsFewRows(q)) return MultiplyFewRows(gpu, q);
   Arena arena(gpu.scratch);
-  const Staging staging(q, arena);
+  const ScratchCopies copies(q, arena);
   const int64_t size = BytesOf(q.output_type), pitch = q.outputs * size;
   for (Block b = {}; b.first_column < q.outputs; b.first_column += b.columns) {
-    b.columns = std::min(staging.columns, q.outputs - b.first_column);
-    b.kernel = KernelLines(gpu, q, b.first_column, b.columns, staging.kernel);
+    b.columns = std::min(copies.columns, q.outputs - b.first_column);
+    b.kernel = KernelLines(gpu, q, b.first_column, b.columns, copies.kernel);
     for (b.first_row = 0; b.first_row < q.rows; b.first_row += b.rows) {
-      b.rows = std::min(staging.rows, q.rows - b.first_row);
-      b.inputs = AlongDepth(gpu, q, q.inputs, b.first_row, b.rows, staging.inputs);
+      b.rows = std::min(copies.rows, q.rows - b.first_row);
+      b.inputs = AlongDepth(gpu, q, q.inputs, b.first_row, b.rows, copies.inputs);
       const Lines output = {
           static_cast<uint8_t*>(q.output) + b.first_row * pitch + b.first_column * size, pitch};
-      b.output = staging.output.pitch ? staging.output : output;
+      b.output = copies.output.pitch ? copies.output : output;
       MultiplyTiles(gpu, q, b);
-      if (staging.output.pitch)
+      if (copies.output.pitch)
         CopyLines(gpu, b.output, output, b.rows, b.columns * size, b.columns * size);
     }
   }

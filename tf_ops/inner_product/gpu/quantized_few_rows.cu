@@ -1,4 +1,5 @@
-// The int8 product of a few rows on the GPU, where the time is that of reading the kernel once.
+// The int8 product as a split-K GEMM with mma.sync. It is chosen for up to 64 rows (32 with a
+// transposed kernel), where the time is that of reading the kernel once.
 //
 // A block takes 16 rows by 32 outputs, and its warps divide the depth. Operands go from global
 // memory straight into fragments, in either orientation of the kernel.
@@ -88,8 +89,8 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < (kTransposed ? 0 : 4); ++i) TransposeBytes(w[i]);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        MultiplyAdd16x8x32<kSigned>({x.x, y.x, x.y, y.y}, w[0][j], w[1][j], sums[j]);
-        MultiplyAdd16x8x32<kSigned>({x.z, y.z, x.w, y.w}, w[2][j], w[3][j], sums[j]);
+        Mma16x8x32<kSigned>({x.x, y.x, x.y, y.y}, w[0][j], w[1][j], sums[j]);
+        Mma16x8x32<kSigned>({x.z, y.z, x.w, y.w}, w[2][j], w[3][j], sums[j]);
       }
       if (zero.input) {
 #pragma unroll

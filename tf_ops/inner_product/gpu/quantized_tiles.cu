@@ -1,8 +1,11 @@
-// The int8 product of many rows on the GPU.
+// The int8 product as a persistent, tiled GEMM with a multistage cp.async pipeline and
+// requantisation as its epilogue. It is chosen wherever quantized_few_rows.cu is not.
 //
 // A block takes 128 rows by 128 or 256 outputs, and streams 128 bytes of their depth at a time
 // through shared memory. Built for sm_90a it multiplies with wgmma, and otherwise with mma.
-#include "tf_ops/core/gpu/warp_groups.cuh"
+#include <cuda/ptx>
+
+#include "tf_ops/core/gpu/wgmma.cuh"
 #include "tf_ops/inner_product/gpu/bytes.cuh"
 #include "tf_ops/inner_product/gpu/requantize.cuh"
 
@@ -47,8 +50,7 @@ class Loader {
     from_ += kDepth;
 #pragma unroll
     for (int i = 0; i < kLines / 32; ++i) {
-      StartCopy(tile + to_[i % 2] + i / 2 * 64 * kUnits, RowOf(from, 32 * i, pitch),
-                32 * i < lines);
+      CpAsync(tile + to_[i % 2] + i / 2 * 64 * kUnits, RowOf(from, 32 * i, pitch), 32 * i < lines);
     }
   }
 
@@ -69,7 +71,7 @@ __device__ __forceinline__ unsigned SumOfLine(const uint4* tile) {
 // A warp's sums, as fragments of 16 rows by 8 columns.
 template <int kWidth>
 struct Share {
-  static constexpr int kDown = kHasWarpGroups ? 1 : 2, kAcross = kWidth / 8 / kDown;
+  static constexpr int kDown = kHasWgmma ? 1 : 2, kAcross = kWidth / 8 / kDown;
   int sums[kDown][kAcross][4] = {};
 
   __device__ __forceinline__ static int FirstRow() {
@@ -81,19 +83,18 @@ struct Share {
 
   template <bool kSigned>
   __device__ __forceinline__ void Start(const uint4* inputs, const uint4* kernel) {
-    if constexpr (kHasWarpGroups) {
-      const uint64_t a = DescribeTile(inputs + FirstRow() / 64 * 64 * kUnits),
-                     b = DescribeTile(kernel);
-      OpenGroupProducts();
+    if constexpr (kHasWgmma) {
+      const uint64_t a = MatrixDescriptor(inputs + FirstRow() / 64 * 64 * kUnits),
+                     b = MatrixDescriptor(kernel);
+      WgmmaFence();
 #pragma unroll
       for (int unit = 0; unit < kUnits; unit += 2)
-        StartGroupProduct<std::conditional_t<kSigned, int8_t, uint8_t>>(a + unit, b + unit,
-                                                                        sums[0]);
-      CommitGroupProducts();
+        Wgmma<std::conditional_t<kSigned, int8_t, uint8_t>>(a + unit, b + unit, sums[0]);
+      WgmmaCommit();
     } else {
       const unsigned lane = threadIdx.x % kWarp;
       const auto load = [&](const uint4* tile, int line, int unit, unsigned (&to)[4]) {
-        LoadMatrices(
+        LdMatrix(
             SharedAddress(tile + (line + lane % 16) * kUnits + ((unit + lane / 16) ^ lane % 8)),
             to);
       };
@@ -107,7 +108,7 @@ struct Share {
           if (j % 2 == 0) load(kernel, FirstColumn() + 8 * j, unit, b);
 #pragma unroll
           for (int i = 0; i < kDown; ++i)
-            MultiplyAdd16x8x32<kSigned>(a[i], b[j % 2], b[j % 2 + 2], sums[i][j]);
+            Mma16x8x32<kSigned>(a[i], b[j % 2], b[j % 2 + 2], sums[i][j]);
         }
       }
     }
@@ -116,9 +117,9 @@ struct Share {
   // Waits for all but the last kPending calls of Start.
   template <int kPending>
   __device__ __forceinline__ void Await() {
-    if constexpr (kHasWarpGroups) {
-      AwaitGroupProducts<kPending>();
-      if constexpr (kPending == 0) PinSums(sums[0]);
+    if constexpr (kHasWgmma) {
+      WgmmaWait<kPending>();
+      if constexpr (kPending == 0) FenceAccumulators(sums[0]);
     }
   }
 
@@ -213,10 +214,10 @@ __device__ __forceinline__ void Finish(const Quantized& q, const Parameters<kWid
 
 // A block walks through many tiles. Its copies run ahead of its products, into the next tile.
 template <bool kSigned, int kWidth>
-__global__ void __launch_bounds__(kWidth == 128 ? kThreads : ThreadsIfWarpGroups(kThreads),
+__global__ void __launch_bounds__(kWidth == 128 ? kThreads : ThreadsIfWgmma(kThreads),
                                   kWidth == 256 ? 1 : 2)
     MultiplyTile(const __grid_constant__ Quantized q, const __grid_constant__ Tiling tiling) {
-  if constexpr (kWidth == 128 || kHasWarpGroups) {
+  if constexpr (kWidth == 128 || kHasWgmma) {
     constexpr int kStages = StagesOf(kWidth, kHasTensorCores),
                   kStageUnits = (kRows + kWidth) * kUnits;
     constexpr int kAhead = kStages == 1 ? 0 : 2;
@@ -240,7 +241,7 @@ __global__ void __launch_bounds__(kWidth == 128 ? kThreads : ThreadsIfWarpGroups
         if (++next_step == tiling.steps) next_step = 0, next_tile += gridDim.x;
         if (++next_stage == kStages) next_stage = 0;
       }
-      CommitCopies();
+      CpAsyncCommit();
     };
     AwaitPreviousKernel();
 #pragma unroll 1
@@ -263,13 +264,13 @@ __global__ void __launch_bounds__(kWidth == 128 ? kThreads : ThreadsIfWarpGroups
       unsigned row_sum = 0, column_sum = 0;
       for (int step = 0; step < tiling.steps; ++step) {
         if (kAhead == 0) __syncthreads(), start_next();
-        AwaitCopies<1>();
-        if constexpr (kHasWarpGroups) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        CpAsyncWait<1>();
+        if constexpr (kHasWgmma) cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
         __syncthreads();
         const uint4* from = stages + stage * kStageUnits;
-        if (kAhead > 0 && !kHasWarpGroups) start_next();
+        if (kAhead > 0 && !kHasWgmma) start_next();
         share.template Start<kSigned>(from, from + kRows * kUnits);
-        if (kHasWarpGroups) start_next();
+        if (kHasWgmma) start_next();
         if (zero.kernel && thread < kRows) row_sum += SumOfLine<kSigned>(from);
         if (zero.input && thread < kWidth) column_sum += SumOfLine<true>(from + kRows * kUnits);
         share.template Await<kStages == 4>();
@@ -324,8 +325,8 @@ void MultiplyTiles(const Gpu& gpu, const Quantized& q, const Block& block) {
   // Wide tiles fetch less, and narrow ones overlap one block's epilogue with another's products.
   const bool large = q.depth >= 1024 && int64_t{block.rows} * block.columns >= 256 * kRows * 256 &&
                      block.columns > 128;
-  (large && RunsWithWarpGroups(MultiplyTile<true, 256>) ? LaunchTiles<256>
-                                                        : LaunchTiles<128>)(gpu, q, block);
+  (large && RunsWithWgmma(MultiplyTile<true, 256>) ? LaunchTiles<256> : LaunchTiles<128>)(gpu, q,
+                                                                                          block);
 }
 
 }  // namespace diffops::inner_product

@@ -26,7 +26,7 @@ template <class T>
 constexpr T kDepthRounding = sizeof(T) == 4 ? 0x1p-22 : 1e-13;
 // A smaller share of the background is none.
 template <class T>
-constexpr T kLeastShare = sizeof(T) == 4 ? 1e-5 : 1e-12;
+constexpr T kMinShare = sizeof(T) == 4 ? 1e-5 : 1e-12;
 // The backward pass moves each pixel by this much, so that an edge on its border falls inside one.
 template <class T>
 constexpr T kBackwardShift = 4 * kOnLine<T>;

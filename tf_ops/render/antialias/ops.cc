@@ -7,12 +7,6 @@ namespace {
 
 constexpr int kGradPixels = kAfterScene;
 
-std::vector<Shape> Shapes(const Attributes&, const std::vector<Shape>& inputs) {
-  const Sizes sizes = MatchScene(inputs);
-  return {sizes.Broadcast({sizes["H"], sizes["W"], sizes["C"]}),
-          sizes.Broadcast({sizes["H"], sizes["W"]})};
-}
-
 int64_t Scratch(const Call& call) {
   return WithScene(call, call.outputs[0], [](const auto& device, const auto& scene, auto* pixels) {
     return AntialiasScratch<std::remove_pointer_t<decltype(pixels)>>(device, scene, nullptr);
@@ -23,12 +17,6 @@ void Run(const Call& call) {
   WithScene(call, call.outputs[0], [&](const auto& device, const auto& scene, auto* pixels) {
     Antialias(device, scene, pixels, static_cast<decltype(pixels)>(call.outputs[1].data));
   });
-}
-
-std::vector<Shape> GradShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes = MatchScene(inputs);
-  MatchWhole(sizes, {{"grad_pixels", inputs[kGradPixels], {"H", "W", "C"}}});
-  return {inputs[kVertices], inputs[kColors]};
 }
 
 int64_t GradScratch(const Call& call) {
@@ -48,28 +36,24 @@ void RunGrad(const Call& call) {
 }  // namespace
 
 std::vector<Op> Ops() {
+  const Argument uncovered = {"uncovered: T",
+                              "[B!, H, W]"};  // The background's share of each pixel.
   return {
-      // `uncovered` is the background's share of each pixel.
       {"Diffops>Antialias",
-       {"background: T", "vertices: T", "vertex_colors: T", "faces: Tindices"},
-       {"pixels: T", "uncovered: T"},
+       SceneAnd({}),
+       {Image("pixels: T"), uncovered},
        {kWideFloatAttribute, kIndicesAttribute},
-       Shapes,
+       RequireSceneLimits,
        Run,
        Scratch},
       {"Diffops>AntialiasGrad",
-       {"background: T", "vertices: T", "vertex_colors: T", "faces: Tindices", "grad_pixels: T"},
-       {"grad_vertices: T", "grad_vertex_colors: T"},
+       SceneAnd({Image("grad_pixels: T")}),
+       {VerticesGrad(), ColorsGrad()},
        {kWideFloatAttribute, kIndicesAttribute},
-       GradShapes,
+       RequireSceneLimits,
        RunGrad,
        GradScratch},
-      {"Diffops>AntialiasBackgroundGrad",
-       {"background: T", "uncovered: T", "grad_pixels: T"},
-       {"grad_background: T"},
-       {kWideFloatAttribute},
-       BackgroundGradShapes,
-       RunBackgroundGrad},
+      BackgroundGradOp("Diffops>AntialiasBackgroundGrad", uncovered),
   };
 }
 

@@ -161,7 +161,7 @@ struct ShareGradient {
 // The background's weight, given the faces' total area. `closed` says that it is known to be none.
 template <class T>
 DIFFOPS_INLINE T UncoveredShare(T area, bool closed) {
-  return (closed && area > 0) || 1 - area < kLeastShare<T> ? 0 : 1 - area;
+  return (closed && area > 0) || 1 - area < kMinShare<T> ? 0 : 1 - area;
 }
 
 // The weights add up to exactly 1, and a hidden background has no effect, even if it is NaN.

@@ -1,16 +1,9 @@
-// The shape rule and the call of the ops that give a background its gradient.
+// The ops that give a background its gradient.
 #include "tf_ops/render/common/background_grad.h"
 #include "tf_ops/render/common/calls.h"
 
 namespace diffops::render {
-
-std::vector<Shape> BackgroundGradShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("background", inputs[0], {"H", "W", "C"});
-  MatchWhole(sizes,
-             {{"face_ids", inputs[1], {"H", "W"}}, {"grad_pixels", inputs[2], {"H", "W", "C"}}});
-  return {inputs[0]};
-}
+namespace {
 
 void RunBackgroundGrad(const Call& call) {
   const Tensor &shown = call.inputs[1], &grad = call.inputs[2], &output = call.outputs[0];
@@ -23,6 +16,17 @@ void RunBackgroundGrad(const Call& call) {
     };
     shown.dtype == DType::kInt64 ? run(shown.as<FaceId>()) : run(shown.as<T>());
   });
+}
+
+}  // namespace
+
+Op BackgroundGradOp(const char* name, Argument shown) {
+  return {name,
+          {Background(), shown, Image("grad_pixels: T")},
+          {{"grad_background: T", "like background"}},
+          {kWideFloatAttribute},
+          RequireSceneLimits,
+          RunBackgroundGrad};
 }
 
 }  // namespace diffops::render

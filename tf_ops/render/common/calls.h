@@ -12,46 +12,32 @@ constexpr char kIndicesAttribute[] = "Tindices: {int32, int64}";
 // The first inputs of an op that takes a whole scene.
 enum SceneInput { kBackground, kVertices, kColors, kFaces, kAfterScene };
 
-// Whether an optional input, which is a list, is there.
-inline bool Has(const Attributes& attributes, std::string_view length) {
-  if (attributes.Int(length) > 1) {
-    Refuse("`", length, "` must be 0 or 1, got ", attributes.Int(length), ".");
-  }
-  return attributes.Int(length);
+// The arguments that many of the renderer's ops have.
+inline Argument Background() { return {"background: T", "[B?, H, W, C]"}; }
+inline Argument Vertices() { return {"vertices: T", "[B?, V, 4]"}; }
+inline Argument Faces() { return {"faces: Tindices", "[B?, F, 3]"}; }
+inline Argument FaceIds() { return {"face_ids: int64", "[B!, H, W]"}; }
+// If given, it marks the steps between pixels at which the gradient counts boundaries.
+inline Argument Steps() { return {"steps: masks * uint8", "[B!, H, W, 2]"}; }
+inline Argument Image(const char* schema) { return {schema, "[B!, H, W, C]"}; }
+inline Argument VerticesGrad() { return {"grad_vertices: T", "like vertices"}; }
+inline Argument ColorsGrad() { return {"grad_vertex_colors: T", "like vertex_colors"}; }
+
+// The inputs of SceneInput, and then `rest`.
+inline std::vector<Argument> SceneAnd(std::vector<Argument> rest) {
+  rest.insert(rest.begin(),
+              {Background(), Vertices(), {"vertex_colors: T", "[B?, V, C]"}, Faces()});
+  return rest;
 }
 
-inline void RequireSceneLimits(const Sizes& sizes) {
+// The shape rule of most of them.
+inline void RequireSceneLimits(const Attributes&, Sizes& sizes) {
+  sizes.MatchAll();
   sizes.RequireAtMost("H", kMaxImageSide, "rows");
   sizes.RequireAtMost("W", kMaxImageSide, "columns");
   sizes.RequireAtMost("C", kMaxChannels, "channels");
   sizes.RequireAtMost("V", kMaxMeshSize, "vertices");
   sizes.RequireAtMost("F", kMaxMeshSize, "faces");
-}
-
-inline Sizes MatchScene(const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("background", inputs[kBackground], {"H", "W", "C"});
-  sizes.MatchBroadcast("vertices", inputs[kVertices], {"V", "4"});
-  sizes.MatchBroadcast("vertex_colors", inputs[kColors], {"V", "C"});
-  sizes.MatchBroadcast("faces", inputs[kFaces], {"F", "3"});
-  RequireSceneLimits(sizes);
-  return sizes;
-}
-
-// An argument that is never broadcast, and so holds every image of the call.
-struct Whole {
-  std::string_view name;
-  const Shape& shape;
-  Sizes::Pattern pattern;
-};
-
-// Call it last, when all that can set the batch size has been matched.
-inline void MatchWhole(Sizes& sizes, std::initializer_list<Whole> arguments) {
-  for (const auto& [name, shape, pattern] : arguments) sizes.MatchBroadcast(name, shape, pattern);
-  RequireSceneLimits(sizes);
-  for (const auto& [name, shape, pattern] : arguments) {
-    RequireShape(name, shape, sizes.Broadcast(std::vector<int64_t>(pattern.size(), kUnknown)));
-  }
 }
 
 // `pixel_rank` counts the axes after [B, H, W]. The channels are the last of them.
@@ -102,9 +88,8 @@ auto WithScene(const Call& call, const Tensor& pixels, Body body) {
   });
 }
 
-// Of the ops that take the background, its face ids or its shares, and the pixels' gradient.
-std::vector<Shape> BackgroundGradShapes(const Attributes&, const std::vector<Shape>& inputs);
-void RunBackgroundGrad(const Call& call);
+// The op that gives a background its gradient. `shown` is its face ids, or its share of each pixel.
+Op BackgroundGradOp(const char* name, Argument shown);
 
 // Either may be null.
 template <class T>

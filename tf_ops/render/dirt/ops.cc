@@ -16,24 +16,13 @@ using rasterise::Source;
 using stages::InterpolateGrad;
 using stages::Samples;
 
-Sizes BindImageSizes(const Attributes& attributes) {
-  Sizes sizes;
+void ShapeRule(const Attributes& attributes, Sizes& sizes) {
   for (const auto& [size, name] : {std::pair{"H", "height"}, {"W", "width"}, {"C", "channels"}}) {
     const int64_t value = attributes.Int(name);
     if (value < 0) Refuse("`", name, "` must not be negative, got ", value, ".");
     sizes.Bind(size, value, name);
   }
-  return sizes;
-}
-
-std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  Sizes sizes = BindImageSizes(attributes);
-  sizes.Match("background", inputs[kBackground], {"B", "H", "W", "C"});
-  sizes.Match("vertices", inputs[kVertices], {"B", "V", "4"});
-  sizes.Match("vertex_colors", inputs[kColors], {"B", "V", "C"});
-  sizes.Match("faces", inputs[kFaces], {"B", "F", "3"});
-  RequireSceneLimits(sizes);
-  return {Shape{{sizes["B"], sizes["H"], sizes["W"], sizes["C"]}}};
+  RequireSceneLimits(attributes, sizes);
 }
 
 // Neither op has the fragments as inputs or outputs, so they go at the start of its scratch.
@@ -82,17 +71,6 @@ void Run(const Call& call) {
 
 enum GradInput { kPositions, kTriangles, kPixels, kGradPixels };
 enum GradOutput { kToBackground, kToVertices, kToColors, kDebug };
-
-std::vector<Shape> GradShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  Sizes sizes = BindImageSizes(attributes);
-  sizes.Match("vertices", inputs[kPositions], {"B", "V", "4"});
-  sizes.Match("faces", inputs[kTriangles], {"B", "F", "3"});
-  sizes.Match("pixels", inputs[kPixels], {"B", "H", "W", "C"});
-  sizes.Match("grad_pixels", inputs[kGradPixels], {"B", "H", "W", "C"});
-  RequireSceneLimits(sizes);
-  const Shape image = {{sizes["B"], sizes["H"], sizes["W"], sizes["C"]}};
-  return {image, {{sizes["B"], sizes["V"], 4}}, {{sizes["B"], sizes["V"], sizes["C"]}}, image};
-}
 
 // The gradient op sees no colours and no background, only the pixels. So it takes every face as
 // thin, and the colours' gradient supplies their shape.
@@ -157,21 +135,26 @@ void RunGrad(const Call& call) {
 
 std::vector<Op> Ops() {
   const std::vector<std::string> sizes = {"height: int", "width: int", "channels: int = 3"};
+  const Argument vertices = {"vertices: float", "[B, V, 4]"}, faces = {"faces: int32", "[B, F, 3]"};
+  const auto image = [](const char* schema) { return Argument(schema, "[B, H, W, C]"); };
+  const auto colors = [](const char* schema) { return Argument(schema, "[B, V, C]"); };
   return {
       {"Rasterise",
-       {"background: float", "vertices: float", "vertex_colors: float", "faces: int32"},
-       {"pixels: float"},
+       {image("background: float"), vertices, colors("vertex_colors: float"), faces},
+       {image("pixels: float")},
        sizes,
-       Shapes,
+       ShapeRule,
        Run,
        Scratch},
       // Nothing reads the last output. Here it repeats the first.
       {"RasteriseGrad",
-       {"vertices: float", "faces: int32", "pixels: float", "grad_pixels: float"},
-       {"grad_background: float", "grad_vertices: float", "grad_vertex_colors: float",
-        "debug_thingy: float"},
+       {vertices, faces, image("pixels: float"), image("grad_pixels: float")},
+       {image("grad_background: float"),
+        {"grad_vertices: float", "[B, V, 4]"},
+        colors("grad_vertex_colors: float"),
+        image("debug_thingy: float")},
        sizes,
-       GradShapes,
+       ShapeRule,
        RunGrad,
        GradScratch},
   };

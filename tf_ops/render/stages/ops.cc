@@ -16,13 +16,6 @@ using rasterise::Source;
 // Every op but the interpolation starts with the vertices and the faces, and then face ids.
 enum Input { kPositions, kTriangles, kIds, kRest };
 
-Sizes MatchMesh(const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("vertices", inputs[kPositions], {"V", "4"});
-  sizes.MatchBroadcast("faces", inputs[kTriangles], {"F", "3"});
-  return sizes;
-}
-
 // Returns body(device, scene), for images of the shape of `face_ids`.
 template <class Body>
 auto WithMesh(const Call& call, const Tensor& face_ids, Body body) {
@@ -40,18 +33,6 @@ T* DataOf(const Scene<T>&, const Tensor& tensor) {
 }
 
 enum FragmentsInput { kCanvas = kIds, kBehindFaces, kBehindDepths };
-
-std::vector<Shape> FragmentsShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  Sizes sizes = MatchMesh(inputs);
-  sizes.Match("height and width", inputs[kCanvas], {"H", "W", "0"});
-  if (Has(attributes, "layers")) {
-    sizes.MatchBroadcast("behind.face_ids", inputs[kBehindFaces], {"H", "W"});
-    sizes.MatchBroadcast("behind.depth", inputs[kBehindDepths], {"H", "W"});
-  }
-  RequireSceneLimits(sizes);
-  const Shape image = sizes.Broadcast({sizes["H"], sizes["W"]});
-  return {image, sizes.Broadcast({sizes["H"], sizes["W"], 3}), image};
-}
 
 int64_t FragmentsScratch(const Call& call) {
   return WithMesh(call, call.outputs[0], [](const auto& device, const auto& scene) {
@@ -71,14 +52,6 @@ void RunFragments(const Call& call) {
   });
 }
 
-// Of the ops that write something for each step or axis of each pixel.
-template <int64_t... kPerPixel>
-std::vector<Shape> MapShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes = MatchMesh(inputs);
-  MatchWhole(sizes, {{"face_ids", inputs[kIds], {"H", "W"}}});
-  return {sizes.Broadcast({sizes["H"], sizes["W"], kPerPixel...})};
-}
-
 void RunSlopes(const Call& call) {
   WithMesh(call, call.inputs[kIds], [&](const auto& device, const auto& scene) {
     BarycentricSlopes(device, scene, call.inputs[kIds].as<FaceId>(),
@@ -90,25 +63,6 @@ void RunSteps(const Call& call) {
   WithMesh(call, call.inputs[kIds], [&](const auto& device, const auto& scene) {
     ClassifySteps(device, scene, call.inputs[kIds].as<FaceId>(), call.outputs[0].as<uint8_t>());
   });
-}
-
-template <Source kSource>
-std::vector<Shape> VertexGradShapes(const Attributes& attributes,
-                                    const std::vector<Shape>& inputs) {
-  Sizes sizes = MatchMesh(inputs);
-  const Shape unknown = Shape::Unknown();
-  const Shape* rest = &inputs[kRest];
-  if (kSource == Source::kSlopes) {
-    MatchWhole(sizes,
-               {{"face_ids", inputs[kIds], {"H", "W"}}, {"grad", rest[0], {"H", "W", "2", "3"}}});
-    return {inputs[kPositions]};
-  }
-  const Shape& steps = Has(attributes, "masks") ? rest[2] : unknown;
-  MatchWhole(sizes, {{"face_ids", inputs[kIds], {"H", "W"}},
-                     {"grad_barycentrics", rest[0], {"H", "W", "3"}},
-                     {"grad_depth", rest[1], {"H", "W"}}});
-  RequireShape("steps", steps, sizes.Broadcast({sizes["H"], sizes["W"], 2}));
-  return {inputs[kPositions]};
 }
 
 int64_t VertexGradScratch(const Call& call) {
@@ -135,46 +89,24 @@ void RunVertexGrad(const Call& call) {
 // The last is the background, or in the backward pass the gradient.
 enum InterpolateInput { kAttributes, kWeights = kRest, kImage };
 
-Sizes MatchSamples(bool slopes, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("fragments.face_ids", inputs[kIds], {"H", "W"});
-  slopes ? sizes.MatchBroadcast("slopes", inputs[kWeights], {"H", "W", "2", "3"})
-         : sizes.MatchBroadcast("fragments.barycentrics", inputs[kWeights], {"H", "W", "3"});
-  sizes.MatchBroadcast("attributes", inputs[kAttributes], {"V", "C"});
-  sizes.MatchBroadcast("faces", inputs[kTriangles], {"F", "3"});
-  return sizes;
+bool HasSlopes(const Attributes& attributes) { return attributes.Bool("slopes"); }
+
+// The fragments come first, so that a batch of another size is blamed on the attributes.
+void MatchSamples(const Attributes& attributes, Sizes& sizes) {
+  sizes.Match(kIds), sizes.Match(kWeights);
+  RequireSceneLimits(attributes, sizes);
 }
 
-Shape SamplesShape(const Sizes& sizes, bool slopes, int64_t numbers) {
-  return slopes ? sizes.Broadcast({sizes["H"], sizes["W"], 2, numbers})
-                : sizes.Broadcast({sizes["H"], sizes["W"], numbers});
-}
-
-std::vector<Shape> InterpolateShapes(const Attributes& attributes,
-                                     const std::vector<Shape>& inputs) {
-  const bool slopes = attributes.Bool("slopes");
-  Sizes sizes = MatchSamples(slopes, inputs);
-  if (Has(attributes, "backgrounds")) {
-    if (slopes) Refuse("`backgrounds` must be 0 for slopes, got 1.");
-    sizes.MatchBroadcast("background", inputs[kImage], {"H", "W", "C"});
-  }
-  RequireSceneLimits(sizes);
-  return {SamplesShape(sizes, slopes, sizes["C"])};
-}
-
-std::vector<Shape> InterpolateGradShapes(const Attributes& attributes,
-                                         const std::vector<Shape>& inputs) {
-  const bool slopes = attributes.Bool("slopes");
-  Sizes sizes = MatchSamples(slopes, inputs);
-  slopes ? MatchWhole(sizes, {{"grad", inputs[kImage], {"H", "W", "2", "C"}}})
-         : MatchWhole(sizes, {{"grad", inputs[kImage], {"H", "W", "C"}}});
-  return {inputs[kAttributes], SamplesShape(sizes, slopes, 3)};
+void InterpolateRule(const Attributes& attributes, Sizes& sizes) {
+  if (HasSlopes(attributes) && attributes.Int("backgrounds"))
+    Refuse("`backgrounds` must be 0 for slopes, got 1.");
+  MatchSamples(attributes, sizes);
 }
 
 // Returns body(device, scene, samples, image).
 template <class Body>
 auto WithSamples(const Call& call, const Tensor& image, const Tensor* background, Body body) {
-  const int slopes = call.attributes.Bool("slopes");
+  const int slopes = HasSlopes(call.attributes);
   ImageSizes sizes = SizesOf(image.shape, 1 + slopes);
   sizes.width <<= slopes;
   return WithDeviceAndFloat(call, image.dtype, [&](const auto& device, auto type) {
@@ -215,57 +147,78 @@ std::vector<Op> ShadeOps();
 
 std::vector<Op> Ops() {
   const std::string floats = kWideFloatAttribute, indices = kIndicesAttribute;
-  const std::string vertices = "vertices: T", faces = "faces: Tindices", ids = "face_ids: int64";
-  // `steps`, if given, marks where the gradient counts boundaries. `edges` is whether it does.
-  const std::string steps = "steps: masks * uint8", masks = "masks: int >= 0",
-                    edges = "edges: bool = false", slopes = "slopes: bool = false";
+  // `edges` is whether the gradient counts boundaries.
+  const std::string masks = "masks: int >= 0", edges = "edges: bool = false",
+                    slopes = "slopes: bool = false";
+  const auto of_slopes = [](const char* schema) { return Argument(schema, "[B!, H, W, 2, 3]"); };
+  const auto sampled = [](const char* schema) {
+    return Image(schema).Or(HasSlopes, "[B!, H, W, 2, C]");
+  };
+  const auto samples_and = [](Argument last) {
+    return std::vector<Argument>{{"attributes: T", "[B?, V, C]"},
+                                 Faces(),
+                                 {"face_ids: int64", "[B?, H, W]", "fragments.face_ids"},
+                                 Argument("weights: T", "[B?, H, W, 3]", "fragments.barycentrics")
+                                     .Or(HasSlopes, "[B?, H, W, 2, 3]", "slopes"),
+                                 last};
+  };
   std::vector<Op> ops = {
-      // `canvas` is [H, W, 0], so that the size may be unknown in a graph.
       {"Diffops>Fragments",
-       {vertices, faces, "canvas: T", "behind_face_ids: layers * int64", "behind_depth: layers * T",
-        steps},
-       {ids, "barycentrics: T", "depth: T"},
+       {Vertices(),
+        Faces(),
+        // An empty tensor, so that the size may be unknown in a graph.
+        {"canvas: T", "[H, W, 0]", "height and width"},
+        {"behind_face_ids: layers * int64", "[B?, H, W]", "behind.face_ids"},
+        {"behind_depth: layers * T", "[B?, H, W]", "behind.depth"},
+        Steps().ForGradient()},
+       {FaceIds(), {"barycentrics: T", "[B!, H, W, 3]"}, {"depth: T", "[B!, H, W]"}},
        {floats, indices, "layers: int >= 0", masks, edges},
-       FragmentsShapes,
+       RequireSceneLimits,
        RunFragments,
        FragmentsScratch},
       {"Diffops>FragmentsGrad",
-       {vertices, faces, ids, "grad_barycentrics: T", "grad_depth: T", steps},
-       {"grad_vertices: T"},
+       {Vertices(),
+        Faces(),
+        FaceIds(),
+        {"grad_barycentrics: T", "[B!, H, W, 3]"},
+        {"grad_depth: T", "[B!, H, W]"},
+        Steps()},
+       {VerticesGrad()},
        {floats, indices, masks, edges},
-       VertexGradShapes<Source::kFragments>,
+       RequireSceneLimits,
        RunVertexGrad<Source::kFragments>,
        VertexGradScratch},
       {"Diffops>BarycentricSlopes",
-       {vertices, faces, ids},
-       {"slopes: T"},
+       {Vertices(), Faces(), FaceIds()},
+       {of_slopes("slopes: T")},
        {floats, indices},
-       MapShapes<2, 3>,
+       RequireSceneLimits,
        RunSlopes},
       {"Diffops>BarycentricSlopesGrad",
-       {vertices, faces, ids, "grad: T"},
-       {"grad_vertices: T"},
+       {Vertices(), Faces(), FaceIds(), of_slopes("grad: T")},
+       {VerticesGrad()},
        {floats, indices},
-       VertexGradShapes<Source::kSlopes>,
+       RequireSceneLimits,
        RunVertexGrad<Source::kSlopes>,
        VertexGradScratch},
       {"Diffops>ClassifySteps",
-       {vertices, faces, ids},
-       {"kinds: uint8"},
+       {Vertices(), Faces(), FaceIds()},
+       {{"kinds: uint8", "[B!, H, W, 2]"}},
        {floats, indices},
-       MapShapes<2>,
+       RequireSceneLimits,
        RunSteps},
       {"Diffops>Interpolate",
-       {"attributes: T", faces, ids, "weights: T", "background: backgrounds * T"},
-       {"output: T"},
+       samples_and({"background: backgrounds * T", "[B?, H, W, C]"}),
+       {sampled("output: T")},
        {floats, indices, "backgrounds: int >= 0", slopes},
-       InterpolateShapes,
+       InterpolateRule,
        RunInterpolate},
       {"Diffops>InterpolateGrad",
-       {"attributes: T", faces, ids, "weights: T", "grad: T"},
-       {"grad_attributes: T", "grad_weights: T"},
+       samples_and(sampled("grad: T")),
+       {{"grad_attributes: T", "like attributes"},
+        Argument("grad_weights: T", "[B!, H, W, 3]").Or(HasSlopes, "[B!, H, W, 2, 3]")},
        {floats, indices, slopes},
-       InterpolateGradShapes,
+       MatchSamples,
        RunInterpolateGrad,
        InterpolateGradScratch},
   };

@@ -22,17 +22,9 @@ void RequireLayerChannels(const Sizes& sizes) {
 
 enum CompositeInput { kLayer, kBehind, kCoveringIds, kGradOutput };
 
-template <bool kBackward>
-std::vector<Shape> CompositeShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("the fragments", inputs[kCoveringIds], {"H", "W"});
-  sizes.MatchBroadcast("shader(fragments)", inputs[kLayer], {"H", "W", "S"});
-  sizes.MatchBroadcast("background", inputs[kBehind], {"H", "W", "C"});
-  if (kBackward) MatchWhole(sizes, {{"grad", inputs[kGradOutput], {"H", "W", "C"}}});
-  RequireSceneLimits(sizes), RequireLayerChannels(sizes);
-  if (!kBackward) return {sizes.Broadcast({sizes["H"], sizes["W"], sizes["C"]})};
-  return {sizes.Broadcast({sizes["H"], sizes["W"], sizes["S"]}),
-          sizes.Broadcast({sizes["H"], sizes["W"]})};
+void CompositeRule(const Attributes& attributes, Sizes& sizes) {
+  sizes.Match(kCoveringIds);
+  RequireSceneLimits(attributes, sizes), RequireLayerChannels(sizes);
 }
 
 template <bool kBackward>
@@ -51,6 +43,8 @@ void RunComposite(const Call& call) {
 
 enum GradInput { kPositions, kTriangles, kIds, kGrad, kImage, kLists };
 
+bool HasBackground(const Attributes& attributes) { return attributes.Int("backgrounds"); }
+
 // Where each optional input of a gradient op starts, or 0 if it is not there. A Shade op, whose
 // shader reads nothing by pixel, can have only the first.
 struct Lists {
@@ -58,44 +52,22 @@ struct Lists {
 
   Lists(const Attributes& attributes, bool by_pixel) {
     int next = kLists;
-    if (Has(attributes, "masks")) steps = next++;
+    if (attributes.Int("masks")) steps = next++;
     if (!by_pixel) return;
-    const int64_t moves = attributes.Int("moves");
-    if (moves != 0 && moves != kDirections) Refuse("`moves` must be 0 or 4, got ", moves, ".");
-    if (moves) moved = next, next += kDirections;
-    if (Has(attributes, "backgrounds")) background = next;
-    if (moved && background) Refuse("`moves` must be 0 beside a background, got 4.");
+    if (attributes.Int("moves")) moved = next, next += kDirections;
+    if (HasBackground(attributes)) background = next;
   }
 };
 
-std::vector<Shape> ShadeShapes(const Attributes&, const std::vector<Shape>& inputs) {
-  Sizes sizes;
-  sizes.MatchBroadcast("the fragments", inputs[1 + kIds], {"H", "W"});
-  MatchWhole(sizes, {{"shader(fragments)", inputs[0], {"H", "W", "C"}}});
-  return {inputs[0]};
+void ShadeRule(const Attributes& attributes, Sizes& sizes) {
+  sizes.Match(1 + kIds);
+  RequireSceneLimits(attributes, sizes);
 }
 
-template <bool kByPixel>
-std::vector<Shape> GradShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  const Lists lists(attributes, kByPixel);
-  Sizes sizes;
-  sizes.MatchBroadcast("vertices", inputs[kPositions], {"V", "4"});
-  sizes.MatchBroadcast("faces", inputs[kTriangles], {"F", "3"});
-  sizes.MatchBroadcast("image", inputs[kImage], {"H", "W", lists.background ? "S" : "C"});
-  for (int d = 0; lists.moved && d < kDirections; ++d) {
-    sizes.MatchBroadcast("moved", inputs[lists.moved + d], {"H", "W", "C"});
-  }
-  if (lists.background) {
-    sizes.MatchBroadcast("background", inputs[lists.background], {"H", "W", "C"});
-    sizes.MatchBroadcast("covering_ids", inputs[lists.background + 1], {"H", "W"});
-  }
-  MatchWhole(sizes,
-             {{"face_ids", inputs[kIds], {"H", "W"}}, {"grad", inputs[kGrad], {"H", "W", "C"}}});
-  if (lists.background) RequireLayerChannels(sizes);
-  if (lists.steps) {
-    RequireShape("steps", inputs[lists.steps], sizes.Broadcast({sizes["H"], sizes["W"], 2}));
-  }
-  return {inputs[kPositions]};
+void ByPixelGradRule(const Attributes& attributes, Sizes& sizes) {
+  if (attributes.Int("moves") && HasBackground(attributes))
+    Refuse("`moves` must be 0 beside a background, got 4.");
+  RequireSceneLimits(attributes, sizes), RequireLayerChannels(sizes);
 }
 
 // Returns body(device, scene, outputs).
@@ -140,53 +112,60 @@ void RunGrad(const Call& call) {
 std::vector<Op> ShadeOps() {
   const std::string floats = kWideFloatAttribute, indices = kIndicesAttribute;
   const std::string any_floats = "Timage: {float, double, half, bfloat16}";
-  const std::string vertices = "vertices: T", faces = "faces: Tindices", ids = "face_ids: int64";
-  // `steps`, if given, marks where the gradient counts boundaries.
-  const std::string steps = "steps: masks * uint8", masks = "masks: int >= 0";
-  const std::string moves = "moves: int >= 0", backgrounds = "backgrounds: int >= 0";
-  const std::string covering = "covering_ids: backgrounds * int64";
+  const std::string masks = "masks: int >= 0", moves = "moves: int >= 0",
+                    backgrounds = "backgrounds: int >= 0";
+  const Argument layer = {"layer: T", "[B?, H, W, S]", "shader(fragments)"};
+  const Argument ids = {"face_ids: int64", "[B?, H, W]", "the fragments"};
+  const Argument shaded = {"image: Timage", "[B!, H, W, C]", "shader(fragments)"};
+  const Argument output = {"output: Timage", "like image"};
+  const Argument image = {"image: T", "[B?, H, W, C]"};
+  const Argument covering = {"covering_ids: backgrounds * int64", "[B?, H, W]"};
+  const auto picture = [](const char* schema) { return Argument(schema, "[B?, H, W, C]"); };
   return {
       {"Diffops>Composite",
-       {"layer: T", "background: T", ids},
-       {"output: T"},
+       {layer, Background(), ids},
+       {Image("output: T")},
        {floats},
-       CompositeShapes<false>,
+       CompositeRule,
        RunComposite<false>},
       // `uncovered` is the background's share of each pixel.
       {"Diffops>CompositeGrad",
-       {"layer: T", "background: T", ids, "grad: T"},
-       {"grad_layer: T", "uncovered: T"},
+       {layer, Background(), ids, Image("grad: T")},
+       {{"grad_layer: T", "[B!, H, W, S]"}, {"uncovered: T", "[B!, H, W]"}},
        {floats},
-       CompositeShapes<true>,
+       CompositeRule,
        RunComposite<true>},
       {"Diffops>Shade",
-       {"image: Timage", vertices, faces, ids, steps},
-       {"output: Timage"},
+       {shaded, Vertices().ForGradient(), Faces().ForGradient(), ids, Steps().ForGradient()},
+       {output},
        {floats, any_floats, indices, masks},
-       ShadeShapes,
+       ShadeRule,
        nullptr},
       {"Diffops>ShadeGrad",
-       {vertices, faces, ids, "grad: T", "image: T", steps},
-       {"grad_vertices: T"},
+       {Vertices(), Faces(), FaceIds(), Image("grad: T"), image, Steps()},
+       {VerticesGrad()},
        {floats, indices, masks},
-       GradShapes<false>,
+       RequireSceneLimits,
        RunGrad<false>,
        GradScratch},
       // For an image that also depends on each pixel's place. Its further inputs are those of
       // Shading in rasterise.h, and `layer` is what was drawn over `background`.
       {"Diffops>ShadeByPixel",
-       {"image: Timage", vertices, faces, ids, steps, "moved: moves * Timage",
-        "background: backgrounds * Timage", covering, "layer: backgrounds * Timage"},
-       {"output: Timage"},
+       {shaded, Vertices().ForGradient(), Faces().ForGradient(), ids, Steps().ForGradient(),
+        picture("moved: moves * Timage").Times(kDirections).ForGradient(),
+        picture("background: backgrounds * Timage").ForGradient(), covering.ForGradient(),
+        Argument("layer: backgrounds * Timage", "[B?, H, W, S]").ForGradient()},
+       {output},
        {floats, any_floats, indices, masks, moves, backgrounds},
-       ShadeShapes,
+       ShadeRule,
        nullptr},
       {"Diffops>ShadeByPixelGrad",
-       {vertices, faces, ids, "grad: T", "image: T", steps, "moved: moves * T",
-        "background: backgrounds * T", covering},
-       {"grad_vertices: T"},
+       {Vertices(), Faces(), FaceIds(), Image("grad: T"), image.Or(HasBackground, "[B?, H, W, S]"),
+        Steps(), picture("moved: moves * T").Times(kDirections),
+        picture("background: backgrounds * T"), covering},
+       {VerticesGrad()},
        {floats, indices, masks, moves, backgrounds},
-       GradShapes<true>,
+       ByPixelGradRule,
        RunGrad<true>,
        GradScratch},
   };

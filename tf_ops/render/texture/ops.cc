@@ -15,46 +15,17 @@ Filter FilterOf(const Attributes& attributes) {
                             : Filter::kMipmap;
 }
 
-Sizes MatchLookups(const Attributes& attributes, const std::vector<Shape>& inputs) {
+void ShapeRule(const Attributes& attributes, Sizes& sizes) {
   const bool mipmap = FilterOf(attributes) == Filter::kMipmap;
   if (attributes.Int("derivatives") != mipmap) {
     Refuse("`derivatives` must be 1 for mipmaps and otherwise 0, got ",
            attributes.Int("derivatives"), ".");
   }
-  Sizes sizes;
-  sizes.MatchBroadcast("image", inputs[kImage], {"rows", "columns", "C"});
-  sizes.MatchBroadcast("uv", inputs[kUv], {"M", "N", "2"});
-  if (mipmap) sizes.MatchBroadcast("uv_derivatives", inputs[kDerivatives], {"M", "N", "2", "2"});
+  RequireSceneLimits(attributes, sizes);
   for (const char* side : {"rows", "columns"}) {
     sizes.RequireAtMost(side, kMaxTextureSide, side);
-    if (sizes[side] == 0) Refuse("`image` must have a texel, got shape ", inputs[kImage], ".");
+    if (sizes[side] == 0) Refuse("`image` must have a texel, got shape ", sizes.input(kImage), ".");
   }
-  RequireSceneLimits(sizes);
-  return sizes;
-}
-
-Sizes MatchBackward(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  Sizes sizes = MatchLookups(attributes, inputs);
-  MatchWhole(sizes, {{"grad", inputs.back(), {"M", "N", "C"}}});
-  return sizes;
-}
-
-std::vector<Shape> Shapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  const Sizes sizes = MatchLookups(attributes, inputs);
-  return {sizes.Broadcast({sizes["M"], sizes["N"], sizes["C"]})};
-}
-
-std::vector<Shape> ImageGradShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  MatchBackward(attributes, inputs);
-  return {inputs[kImage]};
-}
-
-std::vector<Shape> UvGradShapes(const Attributes& attributes, const std::vector<Shape>& inputs) {
-  const Sizes sizes = MatchBackward(attributes, inputs);
-  std::vector<Shape> shapes = {sizes.Broadcast({sizes["M"], sizes["N"], 2})};
-  if (attributes.Int("derivatives"))
-    shapes.push_back(sizes.Broadcast({sizes["M"], sizes["N"], 2, 2}));
-  return shapes;
 }
 
 // Returns body(device, lookups, image). `colors` is the output or the gradient to it.
@@ -125,28 +96,31 @@ std::vector<Op> Ops() {
   const std::vector<std::string> attributes = {kWideFloatAttribute, "derivatives: int >= 0",
                                                "filter: {'nearest', 'linear', 'mipmap'} = 'linear'",
                                                "wrap: {'repeat', 'clamp'} = 'repeat'"};
-  const std::string derivatives = "uv_derivatives: derivatives * T";
+  const Argument image = {"image: T", "[B?, rows, columns, C]"}, uv = {"uv: T", "[B?, M, N, 2]"};
+  const Argument derivatives = {"uv_derivatives: derivatives * T", "[B?, M, N, 2, 2]"};
+  const Argument grad = {"grad: T", "[B!, M, N, C]"};
   return {
       {"Diffops>Texture",
-       {"image: T", "uv: T", derivatives},
-       {"output: T"},
+       {image, uv, derivatives},
+       {{"output: T", "[B!, M, N, C]"}},
        attributes,
-       Shapes,
+       ShapeRule,
        Run,
        PyramidScratch<false>},
       // The gradient is two ops, so that a graph drops the one it does not need.
       {"Diffops>TextureImageGrad",
-       {"image: T", "uv: T", derivatives, "grad: T"},
-       {"grad_image: T"},
+       {image, uv, derivatives, grad},
+       {{"grad_image: T", "like image"}},
        attributes,
-       ImageGradShapes,
+       ShapeRule,
        RunImageGrad,
        ImageGradScratch},
       {"Diffops>TextureUvGrad",
-       {"image: T", "uv: T", derivatives, "grad: T"},
-       {"grad_uv: T", "grad_uv_derivatives: derivatives * T"},
+       {image, uv, derivatives, grad},
+       {{"grad_uv: T", "[B!, M, N, 2]"},
+        {"grad_uv_derivatives: derivatives * T", "[B!, M, N, 2, 2]"}},
        attributes,
-       UvGradShapes,
+       ShapeRule,
        RunUvGrad,
        PyramidScratch<true>},
   };

@@ -220,7 +220,8 @@ class Item {
     }
   };
 
-  // The item to fetch ahead. Strips jump about in memory, which the processor does not foresee.
+  // The item to fetch ahead. The queries of levels.h jump about in memory, which the processor does
+  // not foresee.
   DIFFOPS_INLINE int64_t Soon(const Slice& slice, int rank) const {
     return slice.Item(s, QueryAt(s, levels_, std::min(rank + 4, s.queries - 1)).index);
   }

@@ -1,4 +1,6 @@
-// Sampling and its gradient on the CPU. Vectors run along the channels.
+// Sampling and its gradient on the CPU, for every shape. The forward pass gathers. The backward
+// pass scatters, and needs no atomics since each pixel has one owning thread. Vectors run along the
+// channels.
 #include "tf_ops/core/cpu/simd.h"
 
 #include <algorithm>

@@ -1,10 +1,12 @@
-// All three gradients in one pass over sorted corners, for sm_90 and later.
+// All three gradients in one segmented reduction over sorted corners (patch.cuh). It is chosen for
+// many queries from sm_90 on, with 9 to 64 channels, unless the type is float64 or ops must be
+// deterministic.
 //
 // A group of lanes takes a *segment* at a time: up to four corners on one pixel. It reads the
 // pixel's value once, and each corner's output gradient once for both the pixel's sum and the
 // corner's dot.
 #include "tf_ops/core/gpu/atomic_sums.cuh"
-#include "tf_ops/core/gpu/tensor_cores.cuh"
+#include "tf_ops/core/gpu/mma.cuh"
 #include "tf_ops/sampling/gpu/backward.cuh"
 #include "tf_ops/sampling/gpu/patch.cuh"
 
@@ -140,8 +142,8 @@ __device__ __forceinline__ void Sort(const Patch<T>& patch, int first_point, uin
   patch.ClearCounts();
 }
 
-// Turns the parked gradients to the weights into those to their logits. `means` has each tap's part
-// of its item's mean gradient.
+// Turns the stashed gradients to the weights into those to their logits. `means` has each tap's
+// part of its item's mean gradient.
 template <class T>
 __device__ __forceinline__ void FinishSoftmax(const Patch<T>& patch, const float* means,
                                               Numbers to) {
@@ -155,7 +157,7 @@ __device__ __forceinline__ void FinishSoftmax(const Patch<T>& patch, const float
     for (int point = threadIdx.x % kLanes; point < points; point += kLanes) {
       Write<T>(to, first + point,
                {patch.Weight(i, ReadOne<T>(patch.in.weights, first + point)) *
-                (patch.shared.parked[point * patch.plan.patch_queries + i] - mean)});
+                (patch.shared.stashed[point * patch.plan.patch_queries + i] - mean)});
     }
   }
 }
@@ -204,7 +206,7 @@ __global__ void __launch_bounds__(kPatchThreads, kPatchesAtOnce)
         const int64_t at = patch.PointsOf(i).first + point;
         Write<T>(out.positions, at, {found.x, found.y});
         if (s.softmax) {
-          shared.parked[point * plan.patch_queries + i] = found.weight;
+          shared.stashed[point * plan.patch_queries + i] = found.weight;
           means[t] += taps[t].weight * found.weight;
         } else {
           Write<T>(out.weights, at, {found.weight});

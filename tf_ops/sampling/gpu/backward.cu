@@ -1,4 +1,5 @@
-// Puts the backward pass together on the GPU.
+// Chooses the kernels of the backward pass on the GPU. Under op determinism, it first finds the
+// scale of the fixed-point sums.
 #include "tf_ops/core/gpu/atomic_sums.cuh"
 #include "tf_ops/sampling/gpu/backward.cuh"
 #include "tf_ops/sampling/gpu/points.cuh"

@@ -1,4 +1,5 @@
-// Sampling on the GPU.
+// The forward pass on the GPU, for every shape: a gather of each tap's four corners, with the
+// softmax fused.
 #include "tf_ops/sampling/gpu/gather.cuh"
 
 namespace diffops::sampling {

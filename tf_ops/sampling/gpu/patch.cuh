@@ -29,7 +29,7 @@ struct PatchPlan {
   int row_fours;  // A block's channels, in fours. It is a power of two.
   int patch_queries, query_bits, pass_points;
   unsigned query_mask;
-  bool parks;  // Whether there is room for a number at each point.
+  bool stashes;  // Whether there is room for a number at each point.
   int shared_bytes, row_bytes, value_row_bytes;  // A row is a pixel of the sums or of the value.
   FastDivmod by_pass_points, by_chunks, by_patches, by_slices;
   int64_t first_slice;
@@ -50,7 +50,7 @@ struct PatchMemory {
   Level* levels;
   Query* queries;
   Softmax<A>* softmax;
-  A* parked;
+  A* stashed;
 
   DIFFOPS_INLINE PatchMemory(const Sampling& s, const PatchPlan& plan)
       : counts(arena.Take<int>(kSlots + kWarp)),
@@ -59,12 +59,12 @@ struct PatchMemory {
         levels(arena.Take<Level>(s.levels)),
         queries(arena.Take<Query>(plan.patch_queries)),
         softmax(arena.Take<Softmax<A>>(plan.patch_queries)),
-        parked(arena.Take<A>(plan.parks ? plan.patch_queries * s.points : 0)) {}
+        stashed(arena.Take<A>(plan.stashes ? plan.patch_queries * s.points : 0)) {}
 };
 
 // For blocks that take at most `channels` channels. The caller says which slices, and where.
 template <class A>
-PatchPlan PlanPatches(const Sampling& s, int channels, bool parks) {
+PatchPlan PlanPatches(const Sampling& s, int channels, bool stashes) {
   PatchPlan plan = {LanesFor(CeilDiv(std::min(s.channels, channels), 4))};
   // A pass takes about one level's points, since only they can share pixels.
   const int level_points = CeilDiv(s.points, s.levels);
@@ -72,7 +72,7 @@ PatchPlan PlanPatches(const Sampling& s, int channels, bool parks) {
   plan.query_bits = std::min(10, 32 - CeilLog2(s.pixels));
   plan.patch_queries = std::min(
       {kPatchThreads * kTapsPerThread / plan.pass_points, 1 << plan.query_bits, s.queries});
-  plan.query_mask = (1u << plan.query_bits) - 1, plan.parks = parks;
+  plan.query_mask = (1u << plan.query_bits) - 1, plan.stashes = stashes;
   const int limit = SharedBytesLimit() > 160 * 1024 ? SharedBytesLimit() / kPatchesAtOnce - 1024
                                                     : SharedBytesLimit();
   while ((plan.shared_bytes = PatchMemory<A>(s, plan).arena.bytes) > limit) {

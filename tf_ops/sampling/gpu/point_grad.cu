@@ -1,5 +1,6 @@
-// The gradients to positions and weights on the GPU.
-#include "tf_ops/core/gpu/tensor_cores.cuh"
+// The gradients to positions and weights on the GPU: the forward pass's gather, with each corner
+// dotted with the output's gradient. It is chosen unless all_grads_by_queries.cu runs.
+#include "tf_ops/core/gpu/mma.cuh"
 #include "tf_ops/sampling/gpu/backward.cuh"
 #include "tf_ops/sampling/gpu/gather.cuh"
 
@@ -27,8 +28,8 @@ __device__ __forceinline__ void DotCorners(const Values (&values)[4], Values gra
     for (int k = 0; k < 4; k += 2) {
       const uint4 a = values[k].bits, b = values[k + 1].bits, g = grad.bits;
       float product[4] = {};
-      MultiplyAdd16x8x16<T>({a.x, b.x, a.y, b.y}, {g.x, g.y}, product);
-      MultiplyAdd16x8x16<T>({a.z, b.z, a.w, b.w}, {g.z, g.w}, product);
+      Mma16x8x16<T>({a.x, b.x, a.y, b.y}, {g.x, g.y}, product);
+      Mma16x8x16<T>({a.z, b.z, a.w, b.w}, {g.z, g.w}, product);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         float dot = row % 2 ? product[2 * i + 1] : product[2 * i];
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
     };
     const Values first_grad = grad_at(Values::First(group.lane));
     // The softmax's gradient needs all of the weights' first. A lane keeps its first few here, and
-    // parks any more in the output.
+    // stashes any more in the output.
     constexpr int kKept = 4;
     A kept[kKept] = {}, mean = 0;
     Softmax<A> softmax = {};

@@ -1,4 +1,5 @@
-// The value's gradient on the GPU, for few queries, as in a decoder.
+// The value's gradient on the GPU as a gather, after a counting sort of the corners by pixel. It is
+// chosen for few queries, as in a decoder.
 //
 // Most of the time would go to clearing and converting pixels that few taps touch. So a block takes
 // a band of one level's pixels, sorts all of that level's corners that fall in it, and writes each

@@ -1,4 +1,6 @@
-// The value's gradient on the GPU, for many queries.
+// The value's gradient on the GPU as a scatter: a counting sort of each patch's corners
+// (patch.cuh), a segmented reduction, and one atomic for each run. It is chosen for many queries,
+// as in an encoder.
 #include "tf_ops/sampling/gpu/arithmetic.cuh"
 #include "tf_ops/sampling/gpu/backward.cuh"
 #include "tf_ops/sampling/gpu/patch.cuh"

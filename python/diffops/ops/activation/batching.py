@@ -6,11 +6,6 @@ from diffops._library import kernels
 from diffops.ops._batching import Loop, batching_rule
 
 
-@batching_rule("Diffops>Activation", "Diffops>ActivationGrad")
-def _elementwise(loop: Loop) -> list[tf.Tensor]:
-    return loop.call([loop.stack(i) for i in range(len(loop.inputs))])
-
-
 @batching_rule("Diffops>BiasActivationGrad")
 def _bias_activation_grad(loop: Loop) -> list[tf.Tensor]:
     activation = loop.op.get_attr("activation")

@@ -21,7 +21,7 @@ from diffops.ops.conv1d.portable import tap_positions
 def _conv1d(loop: Loop) -> list[tf.Tensor]:
     kind = loop.op.type.removeprefix("Diffops>Conv1D")
     if kind != "KernelGrad" and not loop.varies("kernel", "bias"):
-        return fold(loop, "kernel", "bias")
+        return fold(loop)
     channels_first = loop.op.get_attr("data_format") == b"channels_first"
     swap = tf.linalg.matrix_transpose if channels_first else tf.identity
     for index in [INPUTS, LAST] if kind else [INPUTS]:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from diffops.ops._batching import Loop, batching_rule
+from diffops.ops._batching import Loop, batching_rule, fold
 from diffops.ops._einsum import (
     INPUTS,
     KERNEL,
@@ -21,10 +21,7 @@ from diffops.ops._einsum import (
 def _inner_product(loop: Loop) -> list[tf.Tensor]:
     kind = loop.op.type.removeprefix("Diffops>InnerProduct")
     if kind != "KernelGrad" and not loop.varies("kernel", "bias"):
-        shared = ("kernel", "bias")
-        return loop.call(
-            [loop.inputs[i] if x in shared else loop.stack(i) for i, x in enumerate(loop.names)]
-        )
+        return fold(loop)
     transposed = loop.op.get_attr("transpose_kernel")
     leading = loop.shape(INPUTS)[: loop.rank(INPUTS) - loop.rank(KERNEL) + 1]
     rows, outputs = tf.reduce_prod(leading), loop.shape(KERNEL)[0 if transposed else -1]

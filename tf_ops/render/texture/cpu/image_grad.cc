@@ -29,9 +29,9 @@ DIFFOPS_INLINE uint32_t InBand(Lanes<T> row, Lanes<T> height, Lanes<T> level, in
 }
 
 // Neighbouring points add to the same texels, and a load would wait for a masked store to finish.
-template <int kMost = 16, class T>
+template <int kMaxSteps = 16, class T>
 DIFFOPS_INLINE void AddScaled(T weight, const T* from, int64_t count, T* to) {
-  const hn::CappedTag<T, kMost> d;
+  const hn::CappedTag<T, kMaxSteps> d;
   constexpr int kCount = hn::MaxLanes(d);
   for (; count >= kCount; count -= kCount, from += kCount, to += kCount) {
     hn::StoreU(hn::MulAdd(hn::Set(d, weight), hn::LoadU(d, from), hn::LoadU(d, to)), d, to);
