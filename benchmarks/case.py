@@ -1,43 +1,33 @@
-"""What the suites need to know of one piece of work."""
+"""What a file in cases/ tells the benchmark about an op, and helpers for writing one."""
 
-import copy
 import functools
 import math
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
 
 from benchmarks.kernels import KernelTimer
 
-MIB = 2**20
-Peers = dict[str, tuple[Callable[..., Any], bool]]  # Each function, and whether XLA compiles it.
-
-
-class Precision(NamedTuple):
-    dtype: Any
-    tf32: bool
-    tolerance: float  # The mean error allowed.
-    effort: float  # Of one product on tensor cores, beside TF32's.
-
-
-# By a row's suffix.
-PRECISIONS = {
-    "": Precision(np.float32, False, 1e-5, 3),
-    "-tf32": Precision(np.float32, True, 1e-3, 1),
-    "-bf16": Precision(ml_dtypes.bfloat16, False, 4e-3, 0.5),
+T = TypeVar("T")
+# By the suffix of a row: the type, its name, and the mean error allowed in a product.
+PRECISIONS: dict[str, tuple[Any, str, float]] = {
+    "": (np.float32, "float32", 1e-5),
+    "-tf32": (np.float32, "TF32", 1e-3),
+    "-bf16": (ml_dtypes.bfloat16, "bfloat16", 4e-3),
 }
 
 
 class Case(ABC):
-    """A workload. Its `results` are the output, then the gradient to each of `inputs`."""
+    """One piece of work. Its results are the output, then the gradient to each of `inputs`."""
 
-    inputs: Sequence[np.ndarray]  # Those that take gradients.
-    grad: np.ndarray | None  # To the output, unless there is no backward pass.
-    batched: Sequence[int] = (0,)  # Which of the inputs have the batch axis.
-    forward_ops = 1  # How many of the ops that run_kernels times make up the forward pass.
+    description: str
+    inputs: Sequence[np.ndarray]
+    grad: np.ndarray | None  # To the output. None if there is no backward pass.
+    forward_ops = 1  # How many of the ops in `run_kernels` make up the forward pass.
     always_deterministic = False
     tf32 = False  # Whether float32 products may be rounded.
 
@@ -46,54 +36,95 @@ class Case(ABC):
         """Calls the public function on tensors."""
 
     @abstractmethod
-    def run_kernels(self, timer: KernelTimer) -> list[np.ndarray]:
+    def run_kernels(self, timer: KernelTimer) -> list[Any]:
         """Runs the forward ops and then the backward ops, and returns the results."""
-
-    @functools.cached_property
-    def expected(self) -> list[np.ndarray]:
-        """Whatever `check` needs from the reference that does not depend on the results."""
-        return []
 
     @abstractmethod
     def check(self, results: Sequence[np.ndarray]) -> None:
         """Raises if the results differ from the reference's."""
 
-    @abstractmethod
-    def work(self) -> list[float]:
-        """The counts that the time should follow, such as bytes and products."""
+    def stock(self, xla: bool) -> Callable[..., Any]:
+        """`call` in TensorFlow's own ops."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def scratch_allowed(self, deterministic: bool) -> int:
-        """The target for scratch, in bytes."""
+    def cpu_peer(self) -> Callable[[], Any]:
+        """The forward pass of `Op.cpu_peer`."""
+        raise NotImplementedError
 
-    def tensorflow_peers(self) -> Peers:
-        """Other ways to do `call`. The first is what a user would otherwise write."""
-        return {}
 
-    def cpu_peers(self) -> dict[str, Callable[[], Any]]:
-        """Forward passes outside TensorFlow."""
-        return {}
+class Peer(NamedTuple):
+    """The fastest other implementation on a GPU. Its times are rerun, or else quoted."""
 
-    def tensor_bytes(self) -> int:
-        return sum(x.nbytes for x in [*self.inputs, self.grad] if x is not None)
+    name: str
+    rerun: Sequence[Any] = ()  # The name of a function in torch_peers.py, and its arguments.
+    quoted: Sequence[float] = ()  # Milliseconds of kernel time on `card`.
+    card: str = "H200"
 
-    def repeated(self, times: int) -> "Case":
-        """The same work with the batch repeated."""
-        case = copy.copy(self)
-        vars(case).pop("expected", None)
-        case.inputs = [
-            np.concatenate([x] * times) if index in self.batched else x
-            for index, x in enumerate(self.inputs)
-        ]
-        case.grad = None if self.grad is None else np.concatenate([self.grad] * times)
+
+class Row(NamedTuple):
+    make: Callable[[bool], Case]  # Takes whether it is for the GPU.
+    peer: Peer | None = None
+
+
+class Dice:
+    """Draws the sizes of one random shape. `trait` is what makes it hard."""
+
+    elements_range = 5e6, 2e7  # Of the largest tensor. The CPU gets a tenth.
+
+    def __init__(self, name: str, trait: str, on_gpu: bool) -> None:
+        self.rng = np.random.default_rng(zlib.crc32(name.encode()))
+        self.trait, self.on_gpu = trait, on_gpu
+        self.elements = self.between(*self.elements_range) // (1 if on_gpu else 10)
+
+    def between(self, least: float, most: float) -> int:
+        return round(math.exp(self.rng.uniform(math.log(least), math.log(most))))
+
+    def one_of(self, *choices: T) -> T:
+        return choices[self.rng.integers(len(choices))]
+
+    def channels(self, usual: Sequence[int], odd: Sequence[int]) -> int:
+        return self.one_of(*(odd if self.trait == "odd channels" else usual))
+
+    def batch(self, elements_each: float) -> int:
+        return 1 if self.trait == "batch 1" else max(round(self.elements / elements_each), 2)
+
+    def images(self, least: int, channels: int) -> tuple[int, int, int]:
+        """A batch, height and width. `least` is the least side."""
+        side = math.sqrt(self.elements / channels)
+        if self.trait != "batch 1":
+            side = self.between(min(least, side / 2), side * 0.7)
+        height = width = 8 * math.ceil(side / 8)
+        if self.trait == "non-square":
+            stretch = math.sqrt(self.one_of(1 / 6, 9 / 16, 16 / 9, 3.3, 8))
+            height, width = round(side / stretch) | 1, round(side * stretch) | 1
+        return self.batch(height * width * channels), height, width
+
+    def precision(self, *suffixes: str) -> str:
+        """On the CPU, float32."""
+        return self.one_of(*suffixes) * self.on_gpu
+
+
+class Op(NamedTuple):
+    rows: Mapping[str, Row]
+    random: Callable[[Dice], Case]
+    traits: Sequence[str]  # What else makes a shape hard, beside odd channels and a batch of 1.
+    grown: Callable[[bool, int], Case]  # Takes whether it is for the GPU, and a factor of size.
+    small: Callable[[], Case] | None  # One call with next to no work.
+    gpu_page: str = ""  # The rows that docs/benchmarks.md shows, separated by spaces.
+    cpu_page: str = ""
+    has_stock: bool = True
+    cpu_peer: str = ""  # The name of a peer outside TensorFlow.
+
+    def page(self, on_gpu: bool) -> list[str]:
+        return (self.gpu_page if on_gpu else self.cpu_page).split()
+
+    def draw(self, name: str, on_gpu: bool) -> Case:
+        """The random shape named `op/number`. The numbers cycle through the traits."""
+        traits = ["usual", "odd channels", "batch 1", "usual", *self.traits]
+        trait = traits[int(name.split("/")[1]) % len(traits)]
+        case = self.random(Dice(name, trait, on_gpu))
+        case.description += f" ({trait})" * (trait != "usual")
         return case
-
-    def time_kernels(self, timer: KernelTimer) -> tuple[list[float], list[np.ndarray]]:
-        """Returns the milliseconds of each pass, and the results."""
-        timer.tf32 = self.tf32
-        results = self.run_kernels(timer)
-        passes = [sum(timer.milliseconds[: self.forward_ops]), sum(timer.milliseconds)]
-        return passes[: 1 if self.grad is None else 2], results
 
 
 @functools.cache
@@ -101,28 +132,20 @@ def _pool(seed: int, dtype: Any) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal(4_000_037, np.float32).astype(dtype)
 
 
-def normal(seed: int, shape: Sequence[int], dtype: Any, scale: float = 1.0) -> np.ndarray:
+def normal(seed: int, shape: Sequence[int], dtype: Any = np.float32, scale: float = 1) -> Any:
     """Normal numbers. They repeat after a large prime count, which is quicker than drawing all."""
     pool = _pool(seed, dtype)[: math.prod(shape)]
     return np.resize(pool if scale == 1 else (scale * pool).astype(dtype), shape)
 
 
-def require_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+def by(*sizes: int) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(f"{size:,}" for size in sizes)
+
+
+def require_close(tolerance: float, actual: Sequence[Any], **expected: Any) -> None:
     """Compares means, since rounding can tip a near-tie and with it a few whole elements."""
-    size = max(np.abs(expected).mean(), np.finfo(np.float64).tiny)
-    error = np.abs(actual.astype(np.float64) - expected).mean() / size
-    if not error <= tolerance:
-        raise AssertionError(f"{name} has a relative error of {error:.2g}, over {tolerance}.")
-
-
-def sample(array: np.ndarray) -> np.ndarray:
-    """Some thousands of elements from all over an array, as float64."""
-    at = np.random.default_rng(0).integers(array.size, size=20_000)
-    return array.reshape(-1)[at].astype(np.float64)
-
-
-def require_finite(results: Sequence[np.ndarray]) -> None:
-    """The kernel timer fills outputs with NaN, so this finds what a kernel left unwritten."""
-    for index, result in enumerate(results):
-        if not np.isfinite(sample(result)).all():
-            raise AssertionError(f"Result {index} is not finite.")
+    for found, (name, right) in zip(actual, expected.items(), strict=True):
+        size = max(np.abs(right).mean(), np.finfo(np.float64).tiny)
+        error = np.abs(np.asarray(found, np.float64) - right).mean() / size
+        if not error <= tolerance:
+            raise AssertionError(f"{name} has a relative error of {error:.2g}, over {tolerance}.")

@@ -1,110 +1,175 @@
-// Runs an op's kernels on the GPU without TensorFlow, between CUDA events. kernels.py calls it.
+// Runs any op's kernels on the GPU without TensorFlow, between CUDA events. kernels.py calls it.
+// The outputs' shapes and types, and the attributes that are not given, come from the op.
+#if DIFFOPS_CUDA
+#include <cuda_runtime.h>
+
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <string>
+#include <regex>
 #include <thread>
-#include <vector>
 
 #include "tf_ops/all_ops.h"
-#if DIFFOPS_CUDA
-#include "tf_ops/core/gpu/cuda.cuh"
-#endif
 
-namespace diffops {
+namespace diffops::benchmark {
 
-struct HostTensor {
+struct DeviceTensor {
   void* data;
-  int64_t bytes, dtype, rank;
-  const int64_t* sizes;
+  const char* dtype;  // NumPy's name.
+  int64_t argument;   // Which of the op's inputs it is, or is in the list of.
+  int64_t rank, sizes[8];
 };
 
 struct Timing {
   const char *op, *attributes;
-  const HostTensor* tensors;  // The inputs, then the outputs.
-  int64_t inputs, outputs, deterministic, tf32, repeats, round_calls;
-  double median_ms;
-  int64_t scratch_bytes;
+  int64_t deterministic, tf32, input_count, output_count, scratch_bytes;
+  double milliseconds;
+  DeviceTensor inputs[16], outputs[16];
 };
 
 namespace {
-#if DIFFOPS_CUDA
 
-// Starts as NaN, so that reading or leaving anything unwritten shows in the result.
-std::shared_ptr<void> AllocatePoisoned(int64_t bytes) {
-  void* memory;
-  CheckCuda(cudaMalloc(&memory, bytes));
-  CheckCuda(cudaMemset(memory, 0xff, bytes));
-  return {memory, cudaFree};
+struct TypeName {
+  const char *numpy, *schema;
+  DType dtype;
+  int bytes;
+};
+
+const TypeName& FindType(const std::string& name) {
+  static const TypeName kTypes[] = {
+      {"float32", "float", DType::kFloat32, 4}, {"float64", "double", DType::kFloat64, 8},
+      {"float16", "half", DType::kFloat16, 2},  {"bfloat16", "bfloat16", DType::kBFloat16, 2},
+      {"int32", "int32", DType::kInt32, 4},     {"int64", "int64", DType::kInt64, 8},
+      {"int8", "int8", DType::kInt8, 1},        {"uint8", "uint8", DType::kUInt8, 1}};
+  for (const TypeName& type : kTypes) {
+    if (name == type.numpy || name == type.schema) return type;
+  }
+  Refuse("There is no type named ", name, ".");
 }
 
-// Calls are timed in rounds. The stream is held until a whole round is queued, so that the host's
-// time to launch does not count.
-double MedianMilliseconds(const Op& op, const Call& call, int repeats, int round_calls) {
-  cudaEvent_t start, end;
-  CheckCuda(cudaEventCreate(&start));
-  CheckCuda(cudaEventCreate(&end));
-  std::vector<float> times(CeilDiv(repeats, round_calls));
-  for (float& time : times) {
-    const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
-    CheckCuda(cudaLaunchHostFunc(nullptr, hold, nullptr));
-    op.Run(call);
-    CheckCuda(cudaEventRecord(start));
-    for (int i = 0; i < round_calls; ++i) op.Run(call);
-    CheckCuda(cudaEventRecord(end));
-    CheckCuda(cudaEventSynchronize(end));
-    CheckCuda(cudaEventElapsedTime(&time, start, end));
+// The given attributes, then the lists' lengths, then the defaults. The first of a name counts.
+// Returns the type of each output too.
+std::pair<Attributes, std::vector<TypeName>> ReadSchema(const Op& op, const Timing& timing) {
+  const std::regex argument(R"(\w+: (?:(\w+) \* )?(\w+))"), with_default(R"((\w+): .* = (.*))");
+  Attributes attributes(timing.attributes);
+  std::smatch match;
+  for (int64_t index = 0; index < int64_t(op.inputs.size()); ++index) {
+    std::regex_match(op.inputs[index].schema(), match, argument);
+    int64_t length = 0;
+    for (int i = 0; i < timing.input_count; ++i) {
+      if (timing.inputs[i].argument != index) continue;
+      if (++length == 1) attributes.AddString(match.str(2), timing.inputs[i].dtype);
+    }
+    if (match[1].matched) attributes.AddInts(match.str(1), {length});
   }
-  CheckCuda(cudaEventDestroy(start));
-  CheckCuda(cudaEventDestroy(end));
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2] / round_calls;
+  for (const std::string& spec : op.attributes) {
+    if (!std::regex_match(spec, match, with_default)) continue;
+    const std::string value = std::regex_replace(match.str(2), std::regex(R"(['\[\] ])"), "");
+    attributes.AddString(match.str(1), value == "true" ? "1" : value == "false" ? "0" : value);
+  }
+  std::vector<TypeName> types;
+  for (const Argument& output : op.outputs) {
+    const std::string& spec = output.schema();
+    std::regex_match(spec, match, argument);
+    const bool varies = (";" + attributes.text()).find(";" + match.str(2) + "=") != spec.npos;
+    const TypeName& type =
+        FindType(varies ? std::string(attributes.String(match.str(2))) : match.str(2));
+    types.insert(types.end(), match[1].matched ? attributes.Int(match.str(1)) : 1, type);
+  }
+  return {attributes, types};
+}
+
+void Check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+std::vector<std::shared_ptr<void>> allocations;
+
+// Starts as NaN, so that reading or leaving anything unwritten shows in the result.
+void* Allocate(int64_t bytes) {
+  void* memory;
+  Check(cudaMalloc(&memory, bytes));
+  allocations.emplace_back(memory, cudaFree);
+  Check(cudaMemset(memory, 0xff, bytes));
+  return memory;
+}
+
+// The stream is held until the whole round is queued, so the host's time to launch does not count.
+float TimeRound(const Op& op, const Call& call, int calls) {
+  cudaEvent_t start, end;
+  Check(cudaEventCreate(&start));
+  Check(cudaEventCreate(&end));
+  const auto hold = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
+  Check(cudaLaunchHostFunc(nullptr, hold, nullptr));
+  op.Run(call);
+  Check(cudaEventRecord(start));
+  for (int i = 0; i < calls; ++i) op.Run(call);
+  Check(cudaEventRecord(end));
+  Check(cudaEventSynchronize(end));
+  float milliseconds;
+  Check(cudaEventElapsedTime(&milliseconds, start, end));
+  Check(cudaEventDestroy(start));
+  Check(cudaEventDestroy(end));
+  return milliseconds / calls;
 }
 
 void Time(Timing& timing) {
   const Op& op = FindOp(timing.op);
-  const Attributes attributes(timing.attributes);
+  const auto [attributes, types] = ReadSchema(op, timing);
   Call call{attributes, Gpu{nullptr, nullptr, timing.deterministic != 0, timing.tf32 != 0}};
-  std::vector<std::shared_ptr<void>> memory;
-  for (int i = 0; i < timing.inputs + timing.outputs; ++i) {
-    const HostTensor& host = timing.tensors[i];
-    void* data = memory.emplace_back(AllocatePoisoned(host.bytes)).get();
-    if (i < timing.inputs)
-      CheckCuda(cudaMemcpy(data, host.data, host.bytes, cudaMemcpyHostToDevice));
-    (i < timing.inputs ? call.inputs : call.outputs)
-        .push_back({data, static_cast<DType>(host.dtype), {{host.sizes, host.sizes + host.rank}}});
+  for (int i = 0; i < timing.input_count; ++i) {
+    const DeviceTensor& x = timing.inputs[i];
+    call.inputs.push_back({x.data, FindType(x.dtype).dtype, {{x.sizes, x.sizes + x.rank}}});
   }
-  const std::vector<Shape> shapes = op.shape_rule(attributes, call.InputShapes());
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    if (shapes[i].sizes != call.outputs.at(i).shape.sizes)
-      Refuse("Output ", i, " must be ", shapes[i]);
+  for (const Shape& shape : op.OutputShapes(attributes, call.InputShapes())) {
+    const TypeName& type = types.at(timing.output_count);
+    DeviceTensor& output = timing.outputs[timing.output_count++];
+    output = {Allocate(shape.elements() * type.bytes), type.numpy, 0, shape.rank(), {}};
+    std::copy(shape.sizes.begin(), shape.sizes.end(), output.sizes);
+    call.outputs.push_back({output.data, type.dtype, shape});
   }
   timing.scratch_bytes = op.ScratchBytes(call);
-  call.SetScratch(memory.emplace_back(AllocatePoisoned(timing.scratch_bytes)).get());
-  op.Run(call);
-  // A profiler needs only that one call.
-  timing.median_ms =
-      timing.repeats ? MedianMilliseconds(op, call, timing.repeats, timing.round_calls) : 0;
-  for (int i = timing.inputs; i < timing.inputs + timing.outputs; ++i) {
-    const HostTensor& host = timing.tensors[i];
-    CheckCuda(cudaMemcpy(host.data, memory[i].get(), host.bytes, cudaMemcpyDeviceToHost));
-  }
+  call.SetScratch(Allocate(timing.scratch_bytes));
+  op.Run(call);  // Loads the kernels.
+  // A GPU's clock falls under a long load, so a round lasts about 5 ms at most.
+  const int calls = std::clamp(5 / TimeRound(op, call, 1), 1.f, 10.f);
+  float rounds[3];
+  for (float& round : rounds) round = TimeRound(op, call, calls);
+  std::sort(rounds, rounds + 3);
+  timing.milliseconds = rounds[1];
+  allocations.pop_back();
 }
 
-#else
-void Time(Timing&) { Refuse("The kernel timer was built without CUDA."); }
-#endif
-}  // namespace
-
 // Returns null, or what went wrong.
-extern "C" const char* diffops_time_kernel(Timing* timing) {
-  static thread_local std::string message;
+template <class Body>
+const char* Guard(Body body) {
+  static std::string message;
   try {
-    Time(*timing);
+    body();
     return nullptr;
   } catch (const std::exception& error) {
     return (message = error.what()).c_str();
   }
 }
 
-}  // namespace diffops
+}  // namespace
+
+extern "C" const char* diffops_upload(DeviceTensor* to, const void* from, size_t bytes) {
+  return Guard(
+      [&] { Check(cudaMemcpy(to->data = Allocate(bytes), from, bytes, cudaMemcpyHostToDevice)); });
+}
+
+extern "C" const char* diffops_download(void* to, const DeviceTensor* from, size_t bytes) {
+  return Guard([&] { Check(cudaMemcpy(to, from->data, bytes, cudaMemcpyDeviceToHost)); });
+}
+
+extern "C" const char* diffops_time(Timing* timing) {
+  return Guard([&] { Time(*timing); });
+}
+
+extern "C" const char* diffops_free_all() {
+  return Guard([] { allocations.clear(); });
+}
+
+}  // namespace diffops::benchmark
+#endif

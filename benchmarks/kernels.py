@@ -1,90 +1,96 @@
 """Times GPU kernels through kernel_timer.cc, without TensorFlow."""
 
 import ctypes
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-# In the order of DType in tf_ops/core/base.h.
-_DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "int8", "uint8"]
-GPU_LOCK = threading.Lock()  # Held while anything is timed.
 
-
-class _Tensor(ctypes.Structure):
+class DeviceTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
-        ("bytes", ctypes.c_int64),
-        ("dtype", ctypes.c_int64),
-        ("rank", ctypes.c_int64),
-        ("sizes", ctypes.POINTER(ctypes.c_int64)),
+        ("dtype", ctypes.c_char_p),
+        *((name, ctypes.c_int64) for name in ("argument", "rank")),
+        ("sizes", ctypes.c_int64 * 8),
     )
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.sizes[: self.rank]) * np.dtype(self.dtype.decode()).itemsize
 
-class _Timing(ctypes.Structure):
+
+class Timing(ctypes.Structure):
     _fields_ = (
-        ("op", ctypes.c_char_p),
-        ("attributes", ctypes.c_char_p),
-        ("tensors", ctypes.POINTER(_Tensor)),
-        ("inputs", ctypes.c_int64),
-        ("outputs", ctypes.c_int64),
-        ("deterministic", ctypes.c_int64),
-        ("tf32", ctypes.c_int64),
-        ("repeats", ctypes.c_int64),
-        ("round_calls", ctypes.c_int64),
-        ("median_ms", ctypes.c_double),
-        ("scratch_bytes", ctypes.c_int64),
+        *((name, ctypes.c_char_p) for name in ("op", "attributes")),
+        *((name, ctypes.c_int64) for name in ("deterministic", "tf32", "input_count")),
+        *((name, ctypes.c_int64) for name in ("output_count", "scratch_bytes")),
+        ("milliseconds", ctypes.c_double),
+        *((name, DeviceTensor * 16) for name in ("inputs", "outputs")),
     )
 
 
-@dataclass
 class KernelTimer:
-    """Runs ops, and keeps the median time of each, the largest scratch and the most memory."""
+    """Runs ops and records each one's time. Tensors stay on the GPU until `free`."""
 
-    library: Path
-    repeats: int = 50
-    deterministic: bool = False
-    tf32: bool = False
-    round_calls: int = 10  # The GPU rests between rounds, and its clock falls in a long one.
-    milliseconds: list[float] = field(default_factory=list)
-    scratch_bytes: int = 0
-    peak_bytes: int = 0  # Of one op's inputs, outputs and scratch.
+    def __init__(self, library: Path, tf32: bool) -> None:
+        self.library, self.tf32, self.deterministic = ctypes.CDLL(str(library)), tf32, False
+        self.milliseconds: list[float] = []
+        self.peak = 0  # The most bytes of one op's inputs, outputs and scratch.
+        self._uploads: dict[int, tuple[np.ndarray, DeviceTensor]] = {}
 
-    def run(
-        self,
-        op: str,
-        inputs: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
-        attributes: str = "",
-    ) -> list[np.ndarray]:
-        """Returns the results. `outputs` gives only their shapes and types."""
-        results = [np.empty(like.shape, like.dtype) for like in outputs]
-        given = [np.asarray(x, order="C") for x in inputs]
-        with GPU_LOCK:
-            milliseconds, scratch = self.launch(op, attributes, given, results)
-        self.milliseconds.append(milliseconds)
-        self.scratch_bytes = max(self.scratch_bytes, scratch)
-        self.peak_bytes = max(self.peak_bytes, scratch + sum(x.nbytes for x in given + results))
-        return results
+    def run(self, op: str, *arguments: Any, **attributes: Any) -> list[DeviceTensor]:
+        """Takes arrays, earlier outputs and lists of them, as the op's schema orders them."""
+        text = "".join(f"{name}={_text(value)};" for name, value in attributes.items())
+        timing = Timing(f"Diffops>{op}".encode(), text.encode(), self.deterministic, self.tf32)
+        for index, argument in enumerate(arguments):
+            for x in argument if isinstance(argument, list) else [argument]:
+                timing.inputs[timing.input_count] = self._upload(x)
+                timing.inputs[timing.input_count].argument = index
+                timing.input_count += 1
+        self._call("time", ctypes.byref(timing))
+        inputs, outputs = timing.inputs[: timing.input_count], timing.outputs[: timing.output_count]
+        held = timing.scratch_bytes + sum(x.nbytes for x in inputs + outputs)
+        self.peak = max(self.peak, held)
+        self.milliseconds.append(timing.milliseconds)
+        return outputs
 
-    def launch(
-        self, op: str, attributes: str, inputs: list[np.ndarray], outputs: list[np.ndarray]
-    ) -> tuple[float, int]:
-        """Fills `outputs`, and returns the milliseconds and the bytes of scratch."""
-        tensors = (_Tensor * (len(inputs) + len(outputs)))(*map(_describe, inputs + outputs))
-        timing = _Timing(op.encode(), attributes.encode(), tensors, len(inputs), len(outputs))
-        timing.deterministic, timing.tf32 = self.deterministic, self.tf32
-        timing.repeats, timing.round_calls = self.repeats, self.round_calls
-        function = ctypes.CDLL(str(self.library)).diffops_time_kernel
+    def upload_all(self, arrays: list[np.ndarray | None]) -> None:
+        """Copies these ahead of the ops that take them."""
+        for x in arrays:
+            if x is not None:
+                self._upload(x)
+
+    def download(self, tensor: DeviceTensor | np.ndarray) -> np.ndarray:
+        if isinstance(tensor, np.ndarray):
+            return tensor
+        array = np.empty(tensor.sizes[: tensor.rank], tensor.dtype.decode())
+        self._call("download", array.ctypes, ctypes.byref(tensor), ctypes.c_size_t(array.nbytes))
+        return array
+
+    def free(self) -> None:
+        self._uploads.clear()
+        self._call("free_all")
+
+    def _upload(self, x: DeviceTensor | np.ndarray) -> DeviceTensor:
+        if isinstance(x, DeviceTensor):
+            return x
+        if id(x) not in self._uploads:
+            tensor = DeviceTensor(None, x.dtype.name.encode(), 0, x.ndim, x.shape)
+            dense = np.ascontiguousarray(x)
+            self._call("upload", ctypes.byref(tensor), dense.ctypes, ctypes.c_size_t(x.nbytes))
+            self._uploads[id(x)] = x, tensor  # Holding the array keeps its id from being reused.
+        return self._uploads[id(x)][1]
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        function = self.library[f"diffops_{name}"]
         function.restype = ctypes.c_char_p
-        if error := function(ctypes.byref(timing)):
-            raise RuntimeError(f"{op}: {error.decode()}")
-        return timing.median_ms, timing.scratch_bytes
+        if error := function(*arguments):
+            raise RuntimeError(error.decode())
 
 
-def _describe(array: np.ndarray) -> _Tensor:
-    sizes = (ctypes.c_int64 * array.ndim)(*array.shape)
-    dtype = _DTYPES.index(array.dtype.name)
-    return _Tensor(array.ctypes.data, array.nbytes, dtype, array.ndim, sizes)
+def _text(value: Any) -> str:
+    """In the syntax of tf_ops/core/attributes.h."""
+    items = value if isinstance(value, list) else [value]
+    return ",".join(str(int(x) if isinstance(x, bool) else x) for x in items)

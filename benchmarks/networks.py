@@ -1,47 +1,39 @@
-"""Two networks, each from diffops's layers or from stock ones, and a step that trains them."""
+"""Two networks, each of diffops's layers or of stock ones, and a step that trains them."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 import diffops
-from benchmarks import workloads
 from benchmarks.case import normal
+from benchmarks.workloads import LEVELS, pixel_centres
 
-
-class Task(NamedTuple):
-    model: keras.Model
-    inputs: np.ndarray
-    labels: np.ndarray
-    loss: keras.losses.Loss
+Task = tuple[keras.Model, np.ndarray, np.ndarray, keras.losses.Loss]  # With inputs and labels.
 
 
 def encoder(ours: bool, batch: int, levels: Sequence[tuple[int, int]], depth: int = 6) -> Task:
     """Deformable DETR's encoder, without dropout or position embeddings."""
     dense = diffops.layers.InnerProduct if ours else keras.layers.Dense
-    centres = workloads.pixel_centres(levels).astype(np.float32)
-    shape = (batch, len(centres), 256)
-    references = tf.constant(np.tile(centres, (batch, 1, 1)))
+    references = tf.constant(np.tile(pixel_centres(levels), (batch, 1, 1)), tf.float32)
+    shape = (*references.shape[:2], 256)
     tokens = inputs = keras.Input(batch_shape=shape)
     for _ in range(depth):
         attention = diffops.layers.DeformableAttention(num_levels=len(levels))
         attended = attention(tokens, tokens, references, levels)
         tokens = keras.layers.LayerNormalization()(tokens + attended)
         tokens = keras.layers.LayerNormalization()(tokens + dense(256)(dense(1024, "relu")(tokens)))
-    data = (normal(seed, shape, np.float32) for seed in range(2))
-    return Task(
-        keras.Model(inputs, tokens), next(data), next(data), keras.losses.MeanSquaredError()
-    )
+    loss = keras.losses.MeanSquaredError()
+    return keras.Model(inputs, tokens), normal(0, shape), normal(1, shape), loss
 
 
 def convolutions(ours: bool, batch: int) -> Task:
     """Classifies windows of 128 readings from 9 sensors."""
     conv = diffops.layers.Conv1D if ours else keras.layers.Conv1D
-    dense = diffops.layers.InnerProduct if ours else keras.layers.Dense
     layers = [
         keras.Input((128, 9)),
         conv(64, 5, padding="same", activation="relu"),
@@ -49,26 +41,30 @@ def convolutions(ours: bool, batch: int) -> Task:
         conv(64, 9, strides=2, padding="same", activation="relu"),
         conv(128, 3, dilation_rate=2, padding="causal", activation="relu"),
         keras.layers.GlobalAveragePooling1D(),
-        dense(6),
+        (diffops.layers.InnerProduct if ours else keras.layers.Dense)(6),
     ]
-    inputs, labels = normal(0, (batch, 128, 9), np.float32), np.arange(batch) % 6
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    return Task(keras.Sequential(layers), inputs, labels, loss)
+    return keras.Sequential(layers), normal(0, (batch, 128, 9)), np.arange(batch) % 6, loss
 
 
-def training_step(task: Task, ours: bool, jit_compile: bool) -> Callable[[], Any]:
-    """Returns a step of Adam that gives the loss. TensorFlow has no deformable attention, so
-    unless `ours` it is built from plain ops."""
-    weights = task.model.trainable_variables
-    optimizer = keras.optimizers.Adam(1e-4)
+def build(name: str, ours: bool, on_gpu: bool) -> Task:
+    keras.utils.set_random_seed(0)
+    if name == "encoder":
+        return encoder(ours, 2, LEVELS) if on_gpu else encoder(ours, 1, LEVELS[1:])
+    return convolutions(ours, 4096 if on_gpu else 256)
+
+
+def training_step(task: Task, ours: bool, xla: bool) -> Callable[[], Any]:
+    """Returns a step of Adam that gives the loss. Stock attention is `diffops.portable()`'s."""
+    model, inputs, labels, loss = task
+    optimizer, weights = keras.optimizers.Adam(1e-4), model.trainable_variables
     optimizer.build(weights)
 
-    @tf.function(jit_compile=jit_compile, autograph=False)
+    @tf.function(jit_compile=xla, autograph=False)
     def step(inputs: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape, contextlib.nullcontext() if ours else diffops.portable():
-            loss = task.loss(labels, task.model(inputs, training=True))
-        optimizer.apply(tape.gradient(loss, weights), weights)
-        return loss
+            value = loss(labels, model(inputs, training=True))
+        optimizer.apply(tape.gradient(value, weights), weights)
+        return value
 
-    batch = tf.identity(task.inputs), tf.identity(task.labels)
-    return lambda: step(*batch)
+    return partial(step, tf.identity(inputs), tf.identity(labels))

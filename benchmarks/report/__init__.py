@@ -1,1 +1,0 @@
-"""Turns stored figures into tables and a chart."""

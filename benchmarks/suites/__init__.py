@@ -1,1 +1,0 @@
-"""Each module has `jobs(settings)`, and `METHOD`, which is stored with its figures."""
