@@ -8,25 +8,37 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 import trimesh
+from fox import make_fox
 from PIL import Image
+from scipy import sparse
 from tqdm import trange
 
 import diffops
 
-SPOT = Path(__file__).parent / "data" / "spot.obj"
 TRAINING_VIEWS, HELD_OUT_VIEWS, VIEWS_PER_STEP = 96, 24, 6
-SMOOTHING = 8.0
+SMOOTHING = 30.0
 CAMERA_DISTANCE, FIELD_OF_VIEW, NEAR, FAR = 3.5, 0.606, 1.0, 6.0
 
 
-def load_target(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def fox_mesh() -> trimesh.Trimesh:
+    """With its texture as vertex colours, and subdivided so that they keep its detail."""
+    fox = make_fox(texture_side=256)
+    points, faces = trimesh.remesh.subdivide(fox.points, fox.faces)
+    uv, uv_faces = trimesh.remesh.subdivide(fox.uv, fox.uv_faces)
+    vertex_uv = np.empty((len(points), 2), np.float32)
+    vertex_uv[faces] = uv[uv_faces]
+    colors = diffops.render.texture(fox.texture, vertex_uv[None])[0].numpy()
+    return trimesh.Trimesh(points, faces, vertex_colors=colors.clip(0, 1))
+
+
+def load_target(path: Path | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Returns points in the unit ball, colours, faces, and the matrix that moves points back."""
-    mesh = trimesh.load_mesh(path)
+    mesh = trimesh.load_mesh(path) if path else fox_mesh()
     if len(mesh.faces) == 0 or mesh.area == 0:
         raise ValueError("it has no faces")
     visual = mesh.visual
     if visual.kind == "texture":
-        if visual.uv is not None and path.with_suffix(".png").exists():
+        if path and visual.uv is not None and path.with_suffix(".png").exists():
             visual = trimesh.visual.TextureVisuals(
                 visual.uv, image=Image.open(path.with_suffix(".png"))
             )
@@ -68,16 +80,21 @@ class Sphere:
     """
 
     def __init__(self) -> None:
-        mesh = trimesh.creation.icosphere(subdivisions=4, radius=0.6)
-        adjacent = mesh.edges_sparse.toarray()
-        roughen = np.eye(len(adjacent)) + SMOOTHING * (np.diag(adjacent.sum(1)) - adjacent)
+        mesh = trimesh.creation.icosphere(subdivisions=5, radius=0.6)
+        laplacian = sparse.csgraph.laplacian(mesh.edges_sparse.astype(float))
+        roughen = sparse.identity(len(mesh.vertices)) + SMOOTHING * laplacian
         self.faces = np.asarray(mesh.faces)
-        self.smooth = tf.constant(np.linalg.inv(roughen), tf.float32)
+        self.solve = sparse.linalg.splu(roughen.astype(np.float32).tocsc(), "MMD_AT_PLUS_A").solve
         self.shape = tf.Variable(roughen @ mesh.vertices, dtype=tf.float32)
         self.colors = tf.Variable(tf.fill(mesh.vertices.shape, 0.6))
 
     def points(self) -> tf.Tensor:
-        return self.smooth @ self.shape
+        @tf.custom_gradient
+        def smooth(x: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tf.Tensor]]:
+            solved = tf.numpy_function(self.solve, [x], tf.float32, stateful=False)
+            return tf.ensure_shape(solved, x.shape), smooth  # The matrix is its own transpose.
+
+        return smooth(tf.convert_to_tensor(self.shape))
 
     def render(self, views: tf.Tensor, size: int) -> tf.Tensor:
         return render(self.points(), self.colors, self.faces, views, size)
@@ -126,8 +143,7 @@ def main() -> None:
         "mesh",
         nargs="?",
         type=Path,
-        default=SPOT,
-        help="a file that trimesh reads; a .png of the same name is its texture (default: Spot)",
+        help="a file that trimesh reads; a .png of that name is its texture (default: a toy fox)",
     )
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--size", type=int, default=160, help="of the training views, in pixels")
@@ -151,16 +167,15 @@ def main() -> None:
     pictures = target(views, args.size)
     sphere = Sphere()
     step = make_step(sphere, views, pictures)
-    print(
-        f"Fitting {args.mesh.name} on the {tf.DeviceSpec.from_string(pictures.device).device_type}"
-    )
+    device = tf.DeviceSpec.from_string(pictures.device).device_type
+    print(f"Fitting {args.mesh.name if args.mesh else 'the fox'} on the {device}")
 
     frames: list[Image.Image] = []
     moments = set((np.linspace(0, 1, 48) ** 2.5 * (args.steps - 1)).astype(int))
     bar = trange(args.steps, unit="step")
     for i in bar:
         if i in moments:
-            angle = 1.7 + 0.02 * len(frames)
+            angle = -1.45 + 0.02 * len(frames)
             turning = cameras(np.array([[np.sin(angle), 0.3, np.cos(angle)]]))
             frames.append(side_by_side(target(turning, 512), sphere.render(turning, 512)))
         chosen = rng.choice(TRAINING_VIEWS, VIEWS_PER_STEP, replace=False)
@@ -168,7 +183,7 @@ def main() -> None:
         if i % 20 == 0:
             bar.set_postfix(loss=f"{loss:.4f}")
 
-    portrait = cameras(np.array([[0.8, 0.3, -0.7]]))
+    portrait = cameras(np.array([[-0.8, 0.3, 0.7]]))
     side_by_side(target(portrait, 800), sphere.render(portrait, 800)).save(
         args.output / "fit_mesh.png"
     )

@@ -1,4 +1,4 @@
-"""Recovers Spot's pose and the direction of the light from one picture, by deferred shading."""
+"""Recovers a toy fox's pose and the light's direction from one picture, by deferred shading."""
 
 import argparse
 from pathlib import Path
@@ -6,28 +6,25 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from fox import Fox, make_fox
+from fox.drawing import BACKDROP, PORTRAIT, albedo, look_from, save_row
 from scipy.spatial.transform import Rotation
-from spot import BACKDROP, Spot, albedo, load_spot, load_texture, look_from, save_row
 from tqdm import trange
 
 from diffops import dirt, render
 
-CAMERA = np.array([0.8, 0.3, -0.7])
 
-
-def draw(
-    spot: Spot, texture: tf.Tensor, size: int, turn: tf.Tensor, shift: tf.Tensor, light: tf.Tensor
-) -> tf.Tensor:
+def draw(fox: Fox, size: int, turn: tf.Tensor, shift: tf.Tensor, light: tf.Tensor) -> tf.Tensor:
     rotation = dirt.matrices.rodrigues(turn)
-    normals = render.project(spot.normals, rotation)[:, :3]
-    vertices = look_from(CAMERA, render.project(spot.points, rotation)[:, :3] + shift)
+    normals = render.project(fox.normals, rotation)[:, :3]
+    vertices = look_from(PORTRAIT, render.project(fox.points, rotation)[:, :3] + shift)
 
     def shader(fragments: render.Fragments) -> tf.Tensor:
-        normal = tf.math.l2_normalize(render.interpolate(normals, spot.faces, fragments), -1)
+        normal = tf.math.l2_normalize(render.interpolate(normals, fox.faces, fragments), -1)
         facing = tf.reduce_sum(normal * tf.math.l2_normalize(light), -1, keepdims=True)
-        return albedo(spot, texture, fragments) * (0.25 + 0.75 * tf.nn.relu(facing))
+        return albedo(fox, fox.texture, fragments) * (0.25 + 0.75 * tf.nn.relu(facing))
 
-    return render.shade(shader, vertices, spot.faces, size, size, background=BACKDROP)
+    return render.shade(shader, vertices, fox.faces, size, size, background=BACKDROP)
 
 
 def blurred_error(error: tf.Tensor) -> tf.Tensor:
@@ -45,15 +42,15 @@ def main() -> None:
     args = parser.parse_args()
     if args.steps < 1 or args.size < 16:
         parser.error("--steps must be at least 1, and --size at least 16")
-    scene = load_spot(), load_texture(256), args.size
+    scene = make_fox(), args.size
 
     # A turn of 29 degrees, a small shift, and a light 36 degrees to some side of the camera.
     directions = np.random.default_rng(args.seed).standard_normal((3, 3))
-    directions[2] = np.cross(CAMERA, directions[2])
+    directions[2] = np.cross(PORTRAIT, directions[2])
     axis, offset, side = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    truth = [tf.constant(x, tf.float32) for x in (0.5 * axis, 0.15 * offset, CAMERA + 0.8 * side)]
+    truth = [tf.constant(x, tf.float32) for x in (0.5 * axis, 0.15 * offset, PORTRAIT + 0.8 * side)]
     picture = draw(*scene, *truth)
-    guess = [tf.Variable(x, dtype=tf.float32) for x in (np.zeros(3), np.zeros(3), CAMERA)]
+    guess = [tf.Variable(x, dtype=tf.float32) for x in (np.zeros(3), np.zeros(3), PORTRAIT)]
     start = draw(*scene, *guess)
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, args.steps))
 

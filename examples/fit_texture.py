@@ -1,4 +1,4 @@
-"""Recovers Spot's texture from pictures of Spot, through mipmapped lookups."""
+"""Recovers a toy fox's texture from pictures of it, through mipmapped lookups."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from spot import BACKDROP, albedo, load_spot, load_texture, look_from, save_row
+from fox import make_fox
+from fox.drawing import BACKDROP, PORTRAIT, albedo, look_from, save_row
 from tqdm import trange
 
 from diffops import render
@@ -23,14 +24,15 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.steps, args.size, args.texels) < 1:
         parser.error("--steps, --size and --texels must be at least 1")
-    spot, truth, rng = load_spot(), load_texture(1024), np.random.default_rng(0)
+    fox, rng = make_fox(texture_side=1024), np.random.default_rng(0)
+    truth = tf.constant(fox.texture)
 
     def draw(texture: tf.Tensor, vertices: tf.Tensor) -> tf.Tensor:
         # The mesh stays where it is, so no edge needs a gradient, and `fragments` is enough.
-        fragments = render.fragments(vertices, spot.faces, args.size, args.size)
-        return tf.where(fragments.covered, albedo(spot, texture, fragments), BACKDROP)
+        fragments = render.fragments(vertices, fox.faces, args.size, args.size)
+        return tf.where(fragments.covered, albedo(fox, texture, fragments), BACKDROP)
 
-    views = look_from(rng.standard_normal((TRAINING_VIEWS, 3)), spot.points)
+    views = look_from(rng.standard_normal((TRAINING_VIEWS, 3)), fox.points)
     pictures = draw(truth, views)
     texture = tf.Variable(tf.fill([args.texels, args.texels, 3], 0.5))
     optimizer = keras.optimizers.Adam(
@@ -48,12 +50,12 @@ def main() -> None:
     for _ in trange(args.steps, unit="step"):
         step(rng.choice(TRAINING_VIEWS, VIEWS_PER_STEP, replace=False))
 
-    held_out = look_from(rng.standard_normal((HELD_OUT_VIEWS, 3)), spot.points)
-    on_spot = render.fragments(held_out, spot.faces, args.size, args.size).face_ids >= 0
-    error = (draw(texture, held_out) - draw(truth, held_out))[on_spot]
+    held_out = look_from(rng.standard_normal((HELD_OUT_VIEWS, 3)), fox.points)
+    on_fox = render.fragments(held_out, fox.faces, args.size, args.size).face_ids >= 0
+    error = (draw(texture, held_out) - draw(truth, held_out))[on_fox]
     psnr = -10 * np.log10(np.mean(error**2))
-    print(f"PSNR in dB, of Spot's pixels in {HELD_OUT_VIEWS} held-out views: {psnr:.1f}")
-    portrait = look_from(np.array([0.8, 0.3, -0.7]), spot.points)
+    print(f"PSNR in dB, of the fox's pixels in {HELD_OUT_VIEWS} held-out views: {psnr:.1f}")
+    portrait = look_from(PORTRAIT, fox.points)
     flat = tf.image.resize(texture, [args.size] * 2, "area")
     save_row(args.output / "fit_texture.png", draw(truth, portrait), draw(texture, portrait), flat)
 

@@ -13,7 +13,7 @@ from tensorflow.python.framework.config import disable_op_determinism
 
 from tests import real_meshes
 from tests.reference import opengl as opengl_module
-from tests.support import Runner
+from tests.support import Runner, has_tensor_cores
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -85,9 +85,17 @@ def determinism():
 
 @pytest.fixture
 def tf32():
+    """As TensorFlow has it by default. Other tests turn it off, to find smaller errors."""
     tf.config.experimental.enable_tensor_float_32_execution(True)
     yield
     tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+@pytest.fixture
+def tensor_cores(device):
+    """Skips on a GPU without them. A CPU goes on."""
+    if device == "gpu" and not has_tensor_cores(device):
+        pytest.skip("the card or the build is older than sm_80")
 
 
 @pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])

@@ -1,11 +1,12 @@
 """Scenes for the rasteriser's tests, as (background, vertices, colors, faces)."""
 
+import functools
+
 import numpy as np
-import trimesh
 
 from benchmarks import workloads
 from diffops import render
-from tests.support import ROOT
+from examples.fox import meshing, model
 
 QUAD = np.array([[0, 1, 2], [0, 2, 3]])
 
@@ -67,8 +68,13 @@ def seen(points):
     return render.project(points, render.look_at([2, 1, 3]), render.perspective(0.8))
 
 
-def spot(batch=2):
-    mesh = trimesh.load_mesh(ROOT / "examples/data/spot.obj")
+@functools.cache
+def _fox_mesh():
+    return meshing.mesh_of(model.distance, model.BOUNDS, spacing=0.05)
+
+
+def fox(batch=2):
+    mesh = _fox_mesh()
     views = [workloads.project(1.2 * mesh.vertices, 0.7 + 2 * i) for i in range(batch)]
     return np.stack(views), np.asarray(mesh.faces)
 

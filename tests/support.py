@@ -11,9 +11,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from diffops._library import BUILD_INFO
+
 ROOT = Path(__file__).resolve().parent.parent
 # For assert_close. Those of half precision are one rounding of the result.
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# Two operands of 11 bits each, and then for the gradients an activation's slope from such a sum.
+TF32_TOLERANCE = 2.0**-9
 
 
 @dataclass
@@ -91,12 +95,21 @@ def gradients_of(function):
 
 
 def assert_close(actual, expected, tolerance):
-    """The tolerance is relative to the largest expected magnitude, or to 1 if that is more."""
+    """The tolerance is relative to the largest expected magnitude, so zeros must be exact."""
     assert actual.shape == expected.shape
-    scale = max(np.abs(expected).max(initial=0), 1)
+    scale = float(np.abs(expected).max(initial=0))
     np.testing.assert_allclose(
         np.float64(actual), expected, rtol=0, atol=tolerance * scale, equal_nan=False
     )
+
+
+def has_tensor_cores(device):
+    """Whether the card and the build have sm_80's products, and with them TF32."""
+    if device != "gpu":
+        return False
+    details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
+    built = max(int(arch.rstrip("af")) for arch in BUILD_INFO["cuda_archs"])
+    return details["compute_capability"] >= (8, 0) and built >= 80
 
 
 def distance(actual, expected):

@@ -23,11 +23,11 @@ def figure(result, label):
 
 def test_every_example_has_a_test_that_runs_it():
     tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
-    programs = {path.name for path in (ROOT / "examples").glob("*.py")} - {"spot.py"}  # A library.
+    programs = {path.name for path in (ROOT / "examples").glob("*.py")}
     assert set(re.findall(r'run_example\("(.*?)"', tests)) == programs
 
 
-def test_fit_mesh_turns_a_sphere_into_spot(device, tmp_path):
+def test_fit_mesh_turns_a_sphere_into_the_fox(device, tmp_path):
     result = run_example("fit_mesh.py", device, tmp_path)
     assert f"on the {device.upper()}" in result.stdout
     assert figure(result, "IoU") >= 0.95
@@ -50,7 +50,7 @@ def test_fit_mesh_explains_a_file_it_cannot_use(tmp_path):
     assert result.returncode == 2 and "cannot read empty.obj" in result.stderr
 
 
-def test_fit_texture_recovers_spots_texture(device, tmp_path):
+def test_fit_texture_recovers_the_foxs_texture(device, tmp_path):
     result = run_example("fit_texture.py", device, tmp_path)
     assert figure(result, "PSNR") >= 30
     assert Image.open(tmp_path / "out/fit_texture.png").size == (960, 320)

@@ -1,6 +1,5 @@
 """What the library says of each op's arguments, on which the batching rules and the fuzzer rely."""
 
-
 import pytest
 import tensorflow as tf
 

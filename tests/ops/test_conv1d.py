@@ -11,7 +11,15 @@ from hypothesis import strategies as st
 
 import diffops
 from tests.reference import products as reference
-from tests.support import TOLERANCES, Runner, assert_all_close, assert_close, gradients_of, refused
+from tests.support import (
+    TF32_TOLERANCE,
+    TOLERANCES,
+    Runner,
+    assert_all_close,
+    assert_close,
+    gradients_of,
+    refused,
+)
 
 LAYOUTS = ["channels_last", "channels_first"]
 direct = functools.partial(diffops.conv1d, algorithm="direct")
@@ -83,6 +91,13 @@ def test_all_options_match_numpy(eager, conv1d, problem, dtype):
     compare(eager, conv1d, np.random.default_rng(0), *problem[0], dtype=dtype, **problem[1])
 
 
+@settings(max_examples=60)
+@given(problems())
+def test_all_options_match_numpy_with_tf32(eager, conv1d, tf32, problem):
+    sizes, options = problem
+    compare(eager, conv1d, np.random.default_rng(0), *sizes, tolerance=TF32_TOLERANCE, **options)
+
+
 @given(problems())
 def test_all_options_that_keras_takes_match_it(eager, conv1d, problem):
     sizes, options = problem
@@ -112,9 +127,7 @@ def test_strides_dilation_and_groups_have_gradients(run, conv1d, rng, data_forma
     compare(run, conv1d, rng, 3, 41, 16, 16, 4, data_format=data_format, **options)
 
 
-@pytest.mark.parametrize("dtype", list(TOLERANCES))
-@pytest.mark.parametrize("data_format", LAYOUTS)
-@pytest.mark.parametrize(
+usual_shapes = pytest.mark.parametrize(
     ("sizes", "options"),
     [
         ((40, 100, 32, 32, 30), {}),
@@ -128,12 +141,24 @@ def test_strides_dilation_and_groups_have_gradients(run, conv1d, rng, data_forma
     ],
     ids=["short", "sensor", "genome", "wavenet", "wide", "audio", "depthwise", "one_output"],
 )
+
+
+@pytest.mark.parametrize("data_format", LAYOUTS)
+@usual_shapes
+def test_usual_shapes_by_default(eager, rng, tf32, sizes, options, data_format):
+    options = {**options, "data_format": data_format, "tolerance": TF32_TOLERANCE}
+    compare(eager, diffops.conv1d, rng, *sizes, **options)
+
+
+@pytest.mark.parametrize("dtype", list(TOLERANCES))
+@pytest.mark.parametrize("data_format", LAYOUTS)
+@usual_shapes
 def test_usual_shapes(eager, rng, sizes, options, data_format, dtype):
     compare(eager, direct, rng, *sizes, dtype=dtype, data_format=data_format, **options)
 
 
-# Channels in whole units of 16 bytes, and work enough that Hopper GPUs copy it in boxes.
-BOXED = {
+# Channels in whole units of 16 bytes, and work enough that Hopper GPUs take their TMA kernels.
+FOR_TMA = {
     "folded": ((2000, 60, 32, 32, 30), {}),
     "folded_few_examples": ((3, 30_000, 24, 32, 25), {"padding": "same"}),
     "folded_wider": ((1000, 50, 64, 56, 21), {"padding": "causal"}),
@@ -146,9 +171,9 @@ BOXED = {
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("name", BOXED)
+@pytest.mark.parametrize("name", FOR_TMA)
 def test_large_work_in_halves_and_tf32(eager, rng, tf32, name, dtype):
-    (batch, *sizes), options = BOXED[name]
+    (batch, *sizes), options = FOR_TMA[name]
     batch = batch if eager.device == "gpu" else -(batch // -20)  # The model is slow.
     tolerance = max(TOLERANCES[dtype], 2.0**-10)
     compare(eager, direct, rng, batch, *sizes, dtype=dtype, tolerance=tolerance, **options)
@@ -157,7 +182,7 @@ def test_large_work_in_halves_and_tf32(eager, rng, tf32, name, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("position", [0, 9, 38, 59])
 def test_an_infinity_stays_in_its_windows_where_they_share_rows(eager, rng, tf32, position, dtype):
-    inputs, kernel, bias = make(rng, *BOXED["folded"][0], dtype)
+    inputs, kernel, bias = make(rng, *FOR_TMA["folded"][0], dtype)
     clean = eager(direct, inputs, kernel, bias)
     inputs[613, position, 5] = np.inf
     spiked = eager(direct, inputs, kernel, bias)
@@ -247,9 +272,9 @@ def test_winograd_is_about_as_accurate_as_direct(rng, sizes):
             )
             for name in ("direct", "winograd")
         ]
-    for plain, paired, exact in list(zip(*results, expected, strict=True))[:3]:
-        assert not np.array_equal(plain, paired)
-        assert np.std(paired - exact) < 2 * np.std(plain - exact)
+    for unpaired, paired, exact in list(zip(*results, expected, strict=True))[:3]:
+        assert not np.array_equal(unpaired, paired)
+        assert np.std(paired - exact) < 2 * np.std(unpaired - exact)
 
 
 @pytest.mark.parametrize("dtype", list(TOLERANCES))
@@ -280,7 +305,7 @@ def test_an_activation_that_was_fused_has_gradients(device, conv1d, rng, activat
 
 
 @pytest.mark.parametrize("data_format", LAYOUTS)
-def test_tf32_is_used_only_on_request(run, rng, tf32, data_format):
+def test_tf32_is_used_only_on_request(run, rng, tf32, tensor_cores, data_format):
     sizes, options = (5, 70, 20, 24, 7), {"data_format": data_format}
     compare(run, direct, rng, *sizes, tolerance=2.0**-10, **options)
     arrays = make(rng, *sizes, **options)
@@ -300,7 +325,9 @@ def test_auto_matches_numpy_on_wide_channels(run, rng, tf32, data_format):
         compare(run, with_known_channels, rng, 2, 21, 1024, 1024, 3, **options)
 
 
-def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(device, conv1d, tf32):
+def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(
+    device, conv1d, tf32, tensor_cores
+):
     def is_ours(batch, channels, jit_compile=True, **options):
         kernel = tf.zeros([3, channels // options.get("groups", 1), channels])
 

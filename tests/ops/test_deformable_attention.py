@@ -203,7 +203,7 @@ def test_determinism_scales_each_example_for_itself(eager, rng, determinism, que
 
 @pytest.mark.parametrize("queries", [9, 5000])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38, -1e10])
-def test_a_wild_position_adds_nothing_and_spoils_nothing(eager, rng, bad, queries):
+def test_a_wild_position_adds_nothing_and_makes_no_nan(eager, rng, bad, queries):
     inputs, grad = problem(rng, queries=queries, dtype=np.float32)
     inputs[1][0, 3, :, 1, 0, 0] = inputs[1][1, 5, 1, :, :, 1] = bad
     actual = assert_matches(eager, inputs, grad)

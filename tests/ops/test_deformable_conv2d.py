@@ -140,7 +140,7 @@ def test_determinism_repeats_bit_for_bit(eager, rng, determinism):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -3e38, 2.0**31])
-def test_a_wild_offset_adds_nothing_and_spoils_nothing(eager, rng, bad):
+def test_a_wild_offset_adds_nothing_and_makes_no_nan(eager, rng, bad):
     inputs, grad = problem(rng, dtype=np.float32)
     inputs[1][0, 3, 4, :, :, 0] = inputs[1][1, 0, 0, 1, 4, 1] = bad
     assert not assert_matches(eager, inputs, grad)[0][0, 3, 4].any()

@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 
 import diffops
 from tests.reference import products as reference
-from tests.support import TOLERANCES, assert_all_close, assert_close, gradients_of, refused
+from tests.support import (
+    TF32_TOLERANCE,
+    TOLERANCES,
+    assert_all_close,
+    assert_close,
+    gradients_of,
+    refused,
+)
 
 both_orientations = pytest.mark.parametrize("transposed", [False, True])
 
@@ -117,8 +124,18 @@ def test_equals_dense_and_a_one_tap_conv1d(run, rng):
 
 
 @both_orientations
-def test_tf32_is_used_only_on_request(run, rng, tf32, transposed):
-    options = {"transposed": transposed, "tolerance": 2.0**-9}
+@pytest.mark.parametrize("activation", [None, "gelu", "tanh"])
+@pytest.mark.parametrize(
+    "sizes", [((1300,), (530,), 290), ((20_000,), (9,), 5), ((3,), (20_000,), 5), ((7,), (257,), 1)]
+)
+def test_matches_numpy_with_tf32(eager, rng, tf32, sizes, activation, transposed):
+    options = {"transposed": transposed, "activation": activation, "tolerance": TF32_TOLERANCE}
+    compare(eager, rng, *sizes, **options)
+
+
+@both_orientations
+def test_tf32_is_used_only_on_request(run, rng, tf32, tensor_cores, transposed):
+    options = {"transposed": transposed, "tolerance": TF32_TOLERANCE}
     compare(run, rng, (256,), (256,), 256, **options)
     # A few rows have a kernel of their own, forward or backward.
     compare(

@@ -18,10 +18,10 @@ def differing_pixels(actual, expected, tolerance):
     return ~(np.abs(actual - expected) <= tolerance).all(-1)
 
 
-@pytest.mark.parametrize("name", ["spot", "soup", "clipped", "clipped and large"])
+@pytest.mark.parametrize("name", ["fox", "soup", "clipped", "clipped and large"])
 def test_matches_opengl(run, rng, opengl, name):
     vertices, faces = {
-        "spot": scenes.spot,
+        "fox": scenes.fox,
         "soup": lambda: scenes.soup(rng, 40, 0.3),
         "clipped": lambda: scenes.soup(rng, 60, 0.3, batch=4, clipped=True),
         "clipped and large": lambda: scenes.soup(rng, 12, 1.0, batch=4, clipped=True),

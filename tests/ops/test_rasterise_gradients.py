@@ -26,7 +26,7 @@ def test_vertices_away_from_edges_match_finite_differences(run, rng):
 
 
 MESHES = {
-    "spot": lambda rng: scenes.spot(),
+    "fox": lambda rng: scenes.fox(),
     "coarse blob": lambda rng: scenes.blob(6),
     "blob of sub-pixel faces": lambda rng: scenes.blob(120),
     "soup": lambda rng: scenes.soup(rng, 60, 0.3),

@@ -147,7 +147,7 @@ def test_narrow_types(eager, rng, case, dtype):
 
 
 @pytest.mark.parametrize("case", ["softmax", "discrete", "dcn"])
-def test_wild_positions_spoil_nothing(eager, rng, case):
+def test_wild_positions_make_no_nan(eager, rng, case):
     op, model, arrays = problem(rng, case)
     arrays[1].flat[:15:3] = np.nan, np.inf, -np.inf, 1e30, -1e30
     assert_hessian_product_matches(eager, rng, op, model, arrays)

@@ -109,15 +109,15 @@ def test_several_images_take_the_same_structure(device):
 def test_nan_that_the_shader_makes_of_empty_pixels_stays_hidden(eager, rng):
     _, vertices, colors, faces = scenes.dress(rng, *scenes.blob(6), 1, 1)
 
-    def picture(vertices, spoilt):
+    def picture(vertices, replaced):
         def shader(found):
-            return tf.where(found.covered, render.interpolate(colors, faces, found), spoilt)
+            return tf.where(found.covered, render.interpolate(colors, faces, found), replaced)
 
         return render.shade(shader, vertices, faces, 20, 20, background=0.5)
 
     grad = rng.standard_normal((2, 20, 20, 3))
     found, expected = (
-        eager.with_gradients(picture, vertices, grad=grad, spoilt=np.float64(x))
+        eager.with_gradients(picture, vertices, grad=grad, replaced=np.float64(x))
         for x in (np.nan, 0)
     )
     assert_all_close(found, expected, 1e-12)
