@@ -230,7 +230,7 @@ def test_static_shapes(inputs, expected):
         ([(2, 4, 3), (3, 4, 6)], {}, r"`inputs` must end in \[3, 4\]"),
         ([(4,), (3, 4, 6)], {}, "`inputs` must end in"),
         ([(2, 4), (4,)], {}, "`kernel` must have at least 2 axes"),
-        ([(2, 4), (4, 6), (5,)], {}, r"`bias` must have shape \[6\], got \[5\]"),
+        ([(2, 4), (4, 6), (5,)], {}, r"`bias` must have shape \[N\] with N = 6 .*, got \[5\]"),
         ([(2**16, 2**16, 0), (0, 0)], {}, "`inputs` may have at most .* rows"),
         ([(2, 4), (4, 6)], {"activation": "elu"}, "`activation` must be .*, got 'elu'"),
     ],

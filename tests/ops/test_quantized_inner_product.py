@@ -239,7 +239,7 @@ def test_asking_for_its_gradient_is_refused(device):
         ({"output_dtype": "int64"}, "`output_dtype` must be .*, got 'int64'"),
         ({"output_dtype": "int7"}, "`output_dtype` must be .*, got 'int7'"),
         ({"transpose_kernel": True}, r"`inputs` must end in \[3\]"),
-        ({"bias": [1.0]}, r"`bias` must have shape \[3\]"),
+        ({"bias": [1.0]}, r"`bias` must have shape \[N\] with N = 3"),
     ],
 )
 def test_bad_arguments_are_refused(run, options, message):
