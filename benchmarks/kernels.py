@@ -40,7 +40,7 @@ class KernelTimer:
         self.peak = 0  # The most bytes of one op's inputs, outputs and scratch.
         self._uploads: dict[int, tuple[np.ndarray, DeviceTensor]] = {}
 
-    def run(self, op: str, *arguments: Any, **attributes: Any) -> list[DeviceTensor]:
+    def run(self, op: str, /, *arguments: Any, **attributes: Any) -> list[DeviceTensor]:
         """Takes arrays, earlier outputs and lists of them, as the op's schema orders them."""
         text = "".join(f"{name}={_text(value)};" for name, value in attributes.items())
         timing = Timing(f"Diffops>{op}".encode(), text.encode(), self.deterministic, self.tf32)

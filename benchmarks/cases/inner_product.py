@@ -93,7 +93,8 @@ class Bytes(Case):
     def call(self, *inputs: Any) -> Any:
         import diffops
 
-        return diffops.quantized_inner_product(*inputs, **self.scales, **self.options)
+        function: Callable[..., Any] = diffops.quantized_inner_product
+        return function(*inputs, **self.scales, **self.options)
 
     def run_kernels(self, timer: KernelTimer) -> list[Any]:
         inputs, kernel, *biases = self.inputs
