@@ -11,6 +11,20 @@
 #include "tf_ops/inner_product/quantized.h"
 
 HWY_BEFORE_NAMESPACE();
+#if HWY_TARGET == HWY_AVX3
+// Beside Lanes, since core's Block finds it by its arguments.
+namespace diffops::HWY_NAMESPACE {
+
+// In a uint32 product, `a` is four uint8 and `b` four int8. Assembly spares the library a whole
+// further target for this one instruction of VNNI.
+DIFFOPS_INLINE Lanes<uint32_t> MulAdd(Lanes<uint32_t> a, Lanes<uint32_t> b, Lanes<uint32_t> c) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(c.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
+  return c;
+}
+
+}  // namespace diffops::HWY_NAMESPACE
+#endif
+
 namespace diffops::inner_product::HWY_NAMESPACE {
 
 using Ints = hn::ScalableTag<int32_t>;
@@ -86,13 +100,6 @@ struct Pairs {
 };
 
 #if HWY_TARGET == HWY_AVX3
-// In a uint32 product, `a` is four uint8 and `b` four int8. Assembly spares the library a whole
-// further target for this one instruction of VNNI.
-DIFFOPS_INLINE Lanes<uint32_t> MulAdd(Lanes<uint32_t> a, Lanes<uint32_t> b, Lanes<uint32_t> c) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(c.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
-  return c;
-}
-
 // Fours of bytes, which the depth counts. Signed inputs are raised by 128. That and their zero
 // point come off at the end, times each column's sum. Sums may wrap until then.
 struct Quads {
