@@ -94,10 +94,13 @@ def gradients_of(function):
     return gradients
 
 
-def assert_close(actual, expected, tolerance):
-    """The tolerance is relative to the largest expected magnitude, so zeros must be exact."""
+def assert_close(actual, expected, tolerance, terms=0):
+    """The tolerance is relative to the largest expected magnitude, so zeros must be exact.
+
+    Where a few sums may cancel by chance, `terms` is the size of what they add, and counts too.
+    """
     assert actual.shape == expected.shape
-    scale = float(np.abs(expected).max(initial=0))
+    scale = max(float(np.abs(expected).max(initial=0)), terms)
     np.testing.assert_allclose(
         np.float64(actual), expected, rtol=0, atol=tolerance * scale, equal_nan=False
     )
@@ -126,9 +129,9 @@ def gradient_at(function, at):
     return tf.convert_to_tensor(tape.gradient(output, at)).numpy()
 
 
-def assert_all_close(actual, expected, tolerance):
+def assert_all_close(actual, expected, tolerance, terms=0):
     for one, other in zip(actual, expected, strict=True):
-        assert_close(one, other, tolerance)
+        assert_close(one, other, tolerance, terms)
 
 
 def refused(message):

@@ -99,7 +99,9 @@ def test_any_scene_matches_the_model(eager, seed, height, width, channels, count
     rng = np.random.default_rng(seed)
     scene = scenes.dress(rng, *scenes.soup(rng, count, size, 1, clipped), height, width, channels)
     grad = rng.standard_normal(scene[0].shape)
-    assert_all_close(eager.with_gradients(draw, *scene, grad=grad), modelled(scene, grad), 1e-8)
+    # The model shifts edges by 4e-9 pixels, which shows if only a sliver of a face is in the image.
+    found = eager.with_gradients(draw, *scene, grad=grad)
+    assert_all_close(found, modelled(scene, grad), 1e-8, terms=1e-3)
 
 
 @pytest.mark.parametrize("count", [7, 40, 200, 600])

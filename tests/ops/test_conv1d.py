@@ -42,12 +42,12 @@ def make(rng, batch, width, ins, outs, taps, dtype="float32", **options):
     return [x.astype(tf.as_dtype(dtype).as_numpy_dtype) for x in arrays]
 
 
-def compare(run, conv1d, rng, *sizes, dtype="float32", tolerance=None, **options):
+def compare(run, conv1d, rng, *sizes, dtype="float32", tolerance=None, terms=0, **options):
     arrays = make(rng, *sizes, dtype, **options)
     grad = rng.standard_normal(reference.conv1d(*arrays, **options).shape).astype(arrays[0].dtype)
     actual = run.with_gradients(conv1d, *arrays, grad=grad, **options)
     expected = reference.conv1d(*arrays, grad=grad, **options)
-    assert_all_close(actual, expected, tolerance or TOLERANCES[dtype])
+    assert_all_close(actual, expected, tolerance or TOLERANCES[dtype], terms)
 
 
 def test_is_a_cross_correlation(run, conv1d):
@@ -95,7 +95,8 @@ def test_all_options_match_numpy(eager, conv1d, problem, dtype):
 @given(problems())
 def test_all_options_match_numpy_with_tf32(eager, conv1d, tf32, problem):
     sizes, options = problem
-    compare(eager, conv1d, np.random.default_rng(0), *sizes, tolerance=TF32_TOLERANCE, **options)
+    options |= {"tolerance": TF32_TOLERANCE, "terms": 1}  # There may be a single output.
+    compare(eager, conv1d, np.random.default_rng(0), *sizes, **options)
 
 
 @given(problems())
