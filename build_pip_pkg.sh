@@ -9,13 +9,7 @@ case "$*" in
   *) echo "usage: $0 [--release]" >&2 && exit 2 ;;
 esac
 
-python=${PYTHON:-python3}
-has_tools='import importlib.util as u, setuptools, sys
-sys.exit(not u.find_spec("tensorflow") or int(setuptools.__version__.split(".")[0]) < 77)'
-flags=()
-"$python" -c "$has_tools" 2>/dev/null && flags=(--no-build-isolation)
-
 rm -rf build dist/diffops-*.whl
-"$python" -m pip wheel --verbose --no-deps "${flags[@]}" --wheel-dir dist . 2>&1 |
+"${PYTHON:-python3}" -m pip wheel --verbose --no-deps --wheel-dir dist . 2>&1 |
   grep --line-buffered -vE '^ *(running|creating|copying|adding|writing|reading|installing|removing) '
 ls dist/diffops-*.whl

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,13 +14,36 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
 PACKAGE_FILES = ("_diffops.so", "_build_info.json")
+RELEASES = runpy.run_path(str(ROOT / "python/diffops/_releases.py"))
+# pip hides the user's packages from an isolated build through these two variables.
+UNISOLATED = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+
+
+def users_tensorflow() -> str:
+    """The version in the environment that is being installed into, or "" if it has none."""
+    command = [sys.executable, str(ROOT / "tf_ops/build_defs/locate_tensorflow.py")]
+    lines = subprocess.check_output(command, env=UNISOLATED, text=True).splitlines()
+    if lines and RELEASES["release_of"](lines[-1]) not in RELEASES["SUPPORTED"]:
+        sys.exit(RELEASES["unsupported"](lines[-1]))
+    return lines[-1] if lines else ""
+
+
+# Without one, the build takes the newest, which is also what the extras install.
+HAS_TENSORFLOW = bool(users_tensorflow())
+FETCHED_TENSORFLOW = [
+    f"{name}=={RELEASES['SUPPORTED'][-1]}.*; platform_machine {comparison} 'x86_64'"
+    for name, comparison in (("tensorflow-cpu", "=="), ("tensorflow", "!="))
+]
 
 
 class BuildWithBazel(build_ext):
     def run(self) -> None:
         subprocess.run(
             ["bash", ROOT / "scripts/bazel.sh", "build", "//:package_files"],
-            env={**os.environ, "DIFFOPS_PYTHON": sys.executable},
+            env={
+                **(UNISOLATED if HAS_TENSORFLOW else os.environ),
+                "DIFFOPS_PYTHON": sys.executable,
+            },
             check=True,
         )
         in_source = self.inplace or self.editable_mode
@@ -44,6 +68,7 @@ class AnyPythonWheel(bdist_wheel):
 
 
 setup(
+    setup_requires=[] if HAS_TENSORFLOW else FETCHED_TENSORFLOW,
     ext_modules=[Extension("diffops._diffops", sources=[])],
     cmdclass={"build_ext": BuildWithBazel, "bdist_wheel": AnyPythonWheel},
 )

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Installs diffops in each documented way, and runs the example from outside the checkout.
+# Installs diffops in each documented way, each beside another TensorFlow. From outside the checkout
+# it then runs the example, and a quick part of the tests.
 # Needs the wheel that build_pip_pkg.sh writes.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
@@ -14,22 +15,25 @@ git -C "$root" ls-files -z --cached --others --exclude-standard |
 export TF_CPP_MIN_LOG_LEVEL=2
 
 check() {
-  local tensorflow=$1 other=$2 source=$3
-  echo "== pip install $source, beside $tensorflow"
-  if [[ ! -d $tensorflow ]]; then
-    python3 -m venv "$tensorflow"
-    "$tensorflow/bin/pip" install -q "$tensorflow==2.22.*"
-  fi
-  "$tensorflow/bin/pip" uninstall -q -y diffops
-  "$tensorflow/bin/pip" install -q "$source"
-  if "$tensorflow/bin/pip" show -q "$other" 2>/dev/null; then
-    echo "Installing diffops brought in $other." >&2
-    exit 1
-  fi
-  "$tensorflow/bin/python" examples/fit_mesh.py --steps 5
+  local source=$1 before
+  shift
+  echo "== pip install $source, beside $*"
+  python3 -m venv --clear venv
+  venv/bin/pip install -q --no-compile "$@" hypothesis pytest scipy shapely pillow tqdm trimesh
+  before=$(venv/bin/pip freeze)
+  venv/bin/pip install -q "$source"
+  diff <(echo "$before") <(venv/bin/pip freeze --exclude diffops)
+  venv/bin/python examples/fit_mesh.py --steps 5
+  venv/bin/python -m diffops >/dev/null
+  [[ $source == *.whl ]] || (cd source && ../venv/bin/python -m pytest -q --device=cpu "${quick[@]}")
 }
 
+quick=(
+  -m "not slow" tests/test_{released,private_names,raw_ops,accelerate}.py
+  tests/everywhere/test_dynamic_sizes.py tests/layers/test_inner_product.py
+)
 wheel=("$root"/dist/diffops-*-py3-none-linux_*.whl)
-check tensorflow tensorflow-cpu "${wheel[0]}[examples]"
-check tensorflow-cpu tensorflow "./source[examples]"
-DIFFOPS_CUDA_ARCHS=none check tensorflow-cpu tensorflow "git+file://$root"
+check "${wheel[0]}" 'tensorflow==2.22.*'
+export DIFFOPS_CUDA_ARCHS=none
+check ./source 'tensorflow==2.20.*' 'keras==3.12.*'
+check "git+file://$root" 'tensorflow==2.21.*' keras==3.13.2  # As on Colab.

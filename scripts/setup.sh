@@ -30,7 +30,8 @@ install_diffops() {
   scripts/bazel.sh version >/dev/null &  # Fetches Bazel while pip works.
   local bazel=$!
   if ! python -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("tensorflow"))'; then
-    local tensorflow=tensorflow-cpu
+    local tensorflow=tensorflow
+    [[ $(uname -m) == x86_64 ]] && tensorflow=tensorflow-cpu
     nvidia-smi -L &>/dev/null && tensorflow='tensorflow[and-cuda]'
     echo "Installing $tensorflow into .venv"
     pip install -q --upgrade 'pip>=25.1' 'setuptools>=77'

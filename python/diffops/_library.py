@@ -6,6 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from diffops._releases import SUPPORTED, release_of, unsupported
+
 try:
     import tensorflow as tf
 except ModuleNotFoundError as error:
@@ -16,6 +18,7 @@ except ModuleNotFoundError as error:
         "GPUs), [cpu] or [tensorflow], or install tensorflow or tensorflow-cpu yourself."
     ) from None
 
+RELEASE = release_of(tf.__version__)
 _PACKAGE = Path(__file__).parent
 _LIBRARY = str(_PACKAGE / "_diffops.so")
 
@@ -29,17 +32,14 @@ def _read_build_info() -> dict[str, Any]:
         ) from None
 
 
-def _minor_release(version: str) -> str:
-    return ".".join(version.split(".")[:2])
-
-
 def _load(built_for: str) -> Any:
-    # TensorFlow's C++ interface changes with each minor release.
-    if _minor_release(tf.__version__) != _minor_release(built_for):
+    if RELEASE not in SUPPORTED:
+        raise ImportError(unsupported(tf.__version__))
+    if release_of(built_for) != RELEASE:
         raise ImportError(
-            f"diffops was built for TensorFlow {_minor_release(built_for)}, but {tf.__version__} "
-            f"is installed. Install TensorFlow {_minor_release(built_for)}, or rebuild diffops "
-            "against yours by running `pip install --no-build-isolation .` in its checkout."
+            f"diffops was built for TensorFlow {release_of(built_for)}, but TensorFlow "
+            f"{tf.__version__} is installed. Build it again: in its checkout, or with its URL for "
+            "the dot, run `python -m pip install --force-reinstall --no-deps --no-cache-dir .`"
         )
     return tf.load_op_library(_LIBRARY)
 

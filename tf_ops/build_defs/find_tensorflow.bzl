@@ -1,14 +1,5 @@
 """Finds the headers and libraries of an installed TensorFlow."""
 
-_LOCATE = """
-import importlib.metadata, importlib.util, pathlib
-root = pathlib.Path(importlib.util.find_spec("tensorflow").submodule_search_locations[0])
-packages = importlib.metadata.distributions(path=[str(root.parent)])
-print(root)
-print(next(p.version for p in packages if p.locate_file("tensorflow") == root and any(
-    file.parts[:2] == ("tensorflow", "__init__.py") for file in p.files or ())))
-"""
-
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
 
@@ -28,8 +19,8 @@ cc_library(
 def _find_tensorflow(ctx):
     python = ctx.getenv("DIFFOPS_PYTHON", "python3")
     ctx.getenv("PYTHONPATH")  # An isolated pip build names its packages there.
-    found = ctx.execute([python, "-c", _LOCATE])
-    if found.return_code:
+    found = ctx.execute([python, ctx.path(Label(":locate_tensorflow.py"))])
+    if not found.stdout:
         fail("%s finds no TensorFlow. Install it, or set DIFFOPS_PYTHON.\n%s" %
              (python, found.stderr))
     root, version = found.stdout.splitlines()
