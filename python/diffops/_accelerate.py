@@ -8,6 +8,7 @@ import keras
 
 from diffops import _keras
 from diffops.layers import Conv1D, InnerProduct
+from diffops.layers._hosts import refuse_tf_keras, require_tensorflow_backend
 from diffops.ops._arguments import FLOATS
 
 _REPLACEMENTS = {keras.layers.Conv1D: Conv1D, keras.layers.Dense: InnerProduct}
@@ -67,6 +68,8 @@ def accelerate(model: keras.Model, *, verbose: bool = True) -> keras.Model:
         >>> fast.acceleration.replaced, fast(tf.ones([8, 16])).shape
         ({'head': 'InnerProduct'}, TensorShape([8, 4]))
     """
+    require_tensorflow_backend("diffops.accelerate")
+    refuse_tf_keras("diffops.accelerate", model)
     if type(model) not in _keras.GRAPH_MODELS:
         need = "`model` must be a Sequential or Functional Keras model"
         if isinstance(model, keras.Model):

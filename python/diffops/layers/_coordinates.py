@@ -6,8 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from diffops.layers._hosts import TensorFlowLayer
 
-class CoordinateLayer(keras.layers.Layer):
+
+class CoordinateLayer(TensorFlowLayer):
     """A layer that casts its own inputs, since some of them are coordinates."""
 
     def __init__(self, **kwargs: Any) -> None:

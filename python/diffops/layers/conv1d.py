@@ -6,13 +6,14 @@ import keras
 import tensorflow as tf
 
 from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.layers._hosts import TensorFlowLayer
 from diffops.ops._arguments import require_choice
 from diffops.ops._tensors import extents
 from diffops.ops.conv1d.function import ALGORITHMS, conv1d, to_step
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class Conv1D(keras.layers.Conv1D):
+class Conv1D(TensorFlowLayer, keras.layers.Conv1D):
     """`keras.layers.Conv1D` on `diffops.conv1d`, with the same arguments, config and weights.
 
     It also allows a stride together with a dilation. It has no LoRA.

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from diffops import _keras
 from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.layers._hosts import TensorFlowLayer
 from diffops.ops._arguments import TensorLike
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized_inner_product.function import quantize_and_multiply
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class InnerProduct(keras.layers.Dense):
+class InnerProduct(TensorFlowLayer, keras.layers.Dense):
     """`keras.layers.Dense` on `diffops.inner_product`, with the same arguments, config and weights.
 
     `quantize("int8")`, on the layer or its model, gives it int8 weights with a scale for each
