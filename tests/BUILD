@@ -2,6 +2,22 @@ load("@cuda//:config.bzl", "CUDA_ARCHS")
 load("//tf_ops/build_defs:op_family.bzl", "COPTS")
 
 cc_test(
+    name = "every_card_test",
+    srcs = [
+        "every_card_test.cc",
+        "stub_cuda.cc",
+        "stub_cuda.h",
+    ],
+    copts = COPTS,
+    linkstatic = True,
+    target_compatible_with = [] if CUDA_ARCHS else ["@platforms//:incompatible"],
+    deps = [
+        "//tf_ops:all_ops",
+        "//tf_ops/inner_product:without_cuda",
+    ],
+)
+
+cc_test(
     name = "failed_launch_test",
     size = "small",
     srcs = ["failed_launch_test.cc"],

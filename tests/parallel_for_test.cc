@@ -35,7 +35,7 @@ class Pool {
 bool RunsEachOnce(int threads, int outer, int inner, bool full) {
   std::vector<std::atomic<int>> runs(outer * inner);
   Pool pool(full);
-  const diffops::Cpu cpu{nullptr, false, threads, [&](auto helper) { pool.Schedule(helper); }};
+  const diffops::Cpu cpu{nullptr, threads, [&](auto helper) { pool.Schedule(helper); }};
   cpu.ParallelFor(outer, [&](int64_t i) {
     cpu.ParallelFor(inner, [&](int64_t j) {
       std::this_thread::yield();

@@ -105,7 +105,7 @@ std::vector<std::string> RunOnce(const Op& op, Call call, const char* fill) {
 }
 
 // Returns whether the call reached the kernels.
-bool ReplayCall(const Op& op, int64_t number) {
+bool ReplayCall(const Op& op, [[maybe_unused]] int64_t number) {
   const Attributes attributes(ReadBytes());
   std::vector<std::thread> threads;
   const auto join = [](std::vector<std::thread>* started) {
@@ -117,7 +117,7 @@ bool ReplayCall(const Op& op, int64_t number) {
     const std::lock_guard lock(mutex);
     threads.emplace_back(task);
   };
-  Call call{attributes, Cpu{nullptr, number % 2 == 0, 3, schedule}};
+  Call call{attributes, Cpu{nullptr, 3, schedule}};
   std::vector<Memory> inputs;
   for (int64_t count = ReadNumber(); count > 0; --count) {
     Tensor& input = call.inputs.emplace_back(Tensor{nullptr, DType(ReadNumber())});

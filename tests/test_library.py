@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from diffops._library import RELEASE
 from tests.support import run_python
 
 pytestmark = pytest.mark.slow
@@ -20,9 +21,16 @@ def test_missing_tensorflow_names_the_extras():
     assert message.startswith("ImportError: diffops needs TensorFlow") and "[cpu]" in message
 
 
-def test_another_minor_release_is_explained():
-    message = import_error("import tensorflow as tf; tf.__version__ = '2.99.1'")
-    assert "but 2.99.1 is installed" in message and "--no-build-isolation" in message
+@pytest.mark.parametrize("version", ["2.19.1", "2.99.0"])
+def test_an_unsupported_release_names_those_to_install(version):
+    message = import_error(f"import tensorflow as tf; tf.__version__ = '{version}'")
+    assert f"TensorFlow {version} is installed" in message and "2.20 to 2.22" in message
+
+
+def test_another_supported_release_asks_for_a_new_build():
+    other = "2.21.0" if RELEASE == "2.20" else "2.20.0"
+    message = import_error(f"import tensorflow as tf; tf.__version__ = '{other}'")
+    assert f"TensorFlow {other} is installed" in message and "--force-reinstall" in message
 
 
 def test_xla_works_when_imported_after_other_ops_and_needs_no_opengl(device):
@@ -56,7 +64,7 @@ def test_narrower_cpu_targets_pass_the_op_tests(target, request):
     assert " passed" in result.stdout
 
 
-def test_cpu_gradients_do_not_depend_on_the_thread_count():
+def test_cpu_results_do_not_depend_on_the_thread_count():
     code = """
 import hashlib, sys, numpy as np, tensorflow as tf, diffops
 from tests import scenes, support
@@ -71,9 +79,12 @@ with tf.device("cpu"):
         *(scene[0][0, :, :150], scene[0][..., 1:]),
         grad=scene[0],
     )
+    sequences = np.random.default_rng(0).random((300, 130, 32), np.float32)
+    kernel = sequences[:30, :32] + 1
+    results += run.with_gradients(diffops.conv1d, sequences, kernel, grad=sequences[:, :101])
 print(hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest())
 """
-    assert run_python("-c", code, 1).stdout == run_python("-c", code, 5).stdout != ""
+    assert run_python("-c", code, 1).stdout == run_python("-c", code, 11).stdout != ""
 
 
 def test_threads_that_divide_one_head_give_the_sampling_gradients_of_one_thread():

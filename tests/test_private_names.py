@@ -18,7 +18,6 @@ FUNCTION_CONTEXT = "tensorflow.python.eager.polymorphic_function.function_contex
 # As `module:attributes`, by the module of diffops that uses them.
 NAMES = {
     "_tensorflow.py": [
-        "tensorflow:__internal__.get_enclosing_xla_context",
         "tensorflow:__internal__.nest.flatten_up_to",
         "tensorflow.python.eager.record:could_possibly_record",
         "tensorflow.python.eager.record:should_record_backprop",
@@ -172,9 +171,3 @@ def test_tapes_are_seen(private):
         assert private.is_recording() and not before, "could_possibly_record has lost its meaning."
         watched = private.is_watched([x]), private.is_watched([y])
     assert watched == (True, False), "should_record_backprop has lost its meaning."
-
-
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_xla_is_seen(private, jit_compile):
-    function = tf.function(lambda: tf.constant(private.is_compiling()), jit_compile=jit_compile)
-    assert function() == jit_compile, "get_enclosing_xla_context has lost its meaning."

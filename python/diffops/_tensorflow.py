@@ -29,11 +29,6 @@ def is_wanted(op: tf.Operation, *indices: int) -> bool:
     return any(index not in skipped and index < len(op.inputs) for index in indices)
 
 
-def is_compiling() -> bool:
-    """Whether the graph that is being traced is for XLA."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
-
-
 def flatten_up_to(shallow: Any, structure: Any) -> list[Any]:
     """The parts of `structure` that stand where `shallow` has its leaves."""
     return tf.__internal__.nest.flatten_up_to(shallow, structure, check_types=False)

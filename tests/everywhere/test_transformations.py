@@ -50,6 +50,18 @@ def test_vectorized_map_needs_no_loop(eager, rng, case, built, tolerance, mapped
     assert_all_close(actual, list(map(np.stack, zip(*expected, strict=True))), tolerance)
 
 
+@every
+def test_autograph_converts_it_without_a_warning(eager, built, tolerance, caplog):
+    function, arrays = built
+
+    @tf.function
+    def traced(*tensors):
+        return function(*tensors)
+
+    assert_close(traced(*map(tf.constant, arrays)).numpy(), eager(function, *arrays), tolerance)
+    assert "AutoGraph" not in caplog.text
+
+
 @differentiable
 def test_gradients_pass_through_vectorized_map(run, eager, rng, built, tolerance):
     function, arrays = built

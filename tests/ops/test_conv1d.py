@@ -21,6 +21,7 @@ from tests.support import (
     refused,
 )
 
+ALGORITHMS = ["auto", "winograd", "direct"]
 LAYOUTS = ["channels_last", "channels_first"]
 direct = functools.partial(diffops.conv1d, algorithm="direct")
 
@@ -326,24 +327,37 @@ def test_auto_matches_numpy_on_wide_channels(run, rng, tf32, data_format):
         compare(run, with_known_channels, rng, 2, 21, 1024, 1024, 3, **options)
 
 
-def test_auto_leaves_only_wide_channels_on_the_gpu_to_tensorflow(
-    device, conv1d, tf32, tensor_cores
-):
-    def is_ours(batch, channels, jit_compile=True, **options):
-        kernel = tf.zeros([3, channels // options.get("groups", 1), channels])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_auto_runs_wherever_its_graph_is_placed(device, rng, tf32, dtype):
+    inputs, kernel, _ = make(rng, 2, 70, 32, 32, 3, dtype, data_format="channels_first")
+    options = {"strides": 32, "data_format": "channels_first"}
+    convolve = tf.function(lambda x: diffops.conv1d(x, kernel, **options))
+    [mapped] = tf.data.Dataset.from_tensors(inputs).map(convolve)
+    with tf.device("cpu"):
+        scoped = convolve(inputs)
+    for output in mapped, scoped:
+        assert_close(output.numpy(), reference.conv1d(inputs, kernel, **options), TOLERANCES[dtype])
 
-        @tf.function(jit_compile=jit_compile)
-        def function(inputs):
-            with tf.device(device):
-                return conv1d(inputs, kernel, **options)
 
-        graph = function.get_concrete_function(tf.TensorSpec([batch, 9, channels])).graph
-        return any(op.type == "Diffops>Conv1D" for op in graph.get_operations())
+@pytest.mark.parametrize("mask", ["zero taps", "tiny taps", "one channel's taps"])
+def test_auto_keeps_a_fill_value_out_where_it_is_masked(eager, rng, mask):
+    inputs, kernel, _ = make(rng, 16, 300, 32, 16, 30)
+    channels = np.s_[:1] if mask == "one channel's taps" else np.s_[:]
+    inputs[:, 200:, channels] = 1e9
+    kernel[15:, channels] *= 1e-9 if mask == "tiny taps" else 0
+    grad = rng.standard_normal((16, 271, 16), np.float32)
+    grad[:, 171:] = 0  # The loss sees no window that holds the fill value.
+    output, *gradients = eager.with_gradients(diffops.conv1d, inputs, kernel, grad=grad)
+    expected = reference.conv1d(inputs, kernel, grad=grad)
+    assert_close(output[:, :186], expected[0][:, :186], TOLERANCES["float32"])
+    assert_all_close(gradients, expected[1:3], TOLERANCES["float32"])
 
-    assert is_ours(8, 128) and is_ours(70_000, 256) and is_ours(8, 256, groups=2)
-    assert is_ours(8, 256, strides=2, dilation_rate=2) and is_ours(8, 256, jit_compile=False)
-    always = device == "cpu" or conv1d.keywords["algorithm"] == "direct"
-    assert is_ours(8, 256) == is_ours(8, 1024, jit_compile=False) == always
+
+def test_auto_saves_products_on_an_ordinary_kernel(rng):
+    arrays = make(rng, 16, 300, 32, 16, 30)
+    with tf.device("cpu"):
+        auto, paired, unpaired = (diffops.conv1d(*arrays, algorithm=x) for x in ALGORITHMS)
+    assert np.array_equal(auto, paired) and not np.array_equal(auto, unpaired)
 
 
 @pytest.mark.parametrize("activation", list(reference.ACTIVATIONS))

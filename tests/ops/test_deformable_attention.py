@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import diffops
 from diffops._library import kernels
 from tests.reference import sampling as reference
-from tests.support import TOLERANCES, assert_all_close, assert_close, refused
+from tests.support import TOLERANCES, assert_close, refused
 
 LEVELS = [(7, 11), (4, 5), (1, 3)]
 BFLOAT16 = tf.bfloat16.as_numpy_dtype
@@ -264,13 +264,13 @@ def test_bad_level_sizes_are_refused_where_python_sees_them(run, rng, levels, me
 
 @pytest.mark.parametrize(("levels", "message"), BAD_LEVELS)
 @pytest.mark.parametrize("queries", [9, 5000])
-def test_unseen_bad_level_sizes_are_refused_or_give_zeros(run, rng, levels, message, queries):
+def test_unseen_bad_level_sizes_are_refused_or_give_nan(run, rng, levels, message, queries):
     inputs, grad = problem(rng, queries=queries)
-    if run.mode == "eager" or (run.device, run.mode) == ("cpu", "graph"):
+    if run.mode == "eager" or run.device == "cpu":
         with refused(f"`level_shapes` {message}"):
             results(run, inputs, grad, levels)
     else:
-        assert_all_close(results(run, inputs, grad, levels), [0 * x for x in [grad, *inputs]], 0)
+        assert all(np.isnan(x).all() for x in results(run, inputs, grad, levels))
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,32 @@ def test_nan_reaches_its_own_row_alone(eager, rng, activation):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("rounds", [False, True])
+@pytest.mark.parametrize("sizes", [((4096,), (256,), 1024), ((9001,), (67,), 1100)], ids=str)
+def test_relu_keeps_nan_in_a_large_product(eager, rng, request, sizes, rounds, dtype):
+    if rounds:
+        request.getfixturevalue("tf32")
+    inputs, kernel, bias = make(rng, *sizes, dtype=dtype)
+    clean = np.float32(eager(diffops.inner_product, inputs, kernel, bias, activation="relu"))
+    inputs[-1, -1] = kernel[5, 700] = bias[3] = np.nan
+    inputs[9, :2], kernel[:2, 40] = np.inf, [1, -1]
+    output = np.float32(eager(diffops.inner_product, inputs, kernel, bias, activation="relu"))
+    assert np.isnan(output[-1]).all() and np.isnan(output[:, [3, 700]]).all()
+    assert np.isnan(output[9, 40])
+    np.testing.assert_array_equal(output[10:-1, 41:700], clean[10:-1, 41:700])
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_a_sum_that_overflows_downwards_gives_zero(run, activation):
+    inputs, kernel = np.float16([[-300, -300]] * 20), np.full((2, 8), 300, np.float16)
+    assert not run(diffops.inner_product, inputs, kernel, activation=activation).any()
+    options = {"activation": activation, "grad": np.ones((20, 8))}
+    assert not any(
+        x.any() for x in run.with_gradients(diffops.inner_product, inputs, kernel, **options)
+    )
+
+
 def test_equals_dense_and_a_one_tap_conv1d(run, rng):
     inputs, kernel, bias = make(rng, (3, 10), (12,), 7)
     dense = keras.layers.Dense(7, "gelu")

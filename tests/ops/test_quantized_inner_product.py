@@ -276,14 +276,27 @@ def test_a_depth_that_could_overflow_is_refused(run, dtype, zero_point, most):
 @pytest.mark.parametrize(
     ("name", "value"), [("kernel_scale", np.float32(-1)), ("input_zero_point", np.int64(300))]
 )
-def test_bad_values_in_tensors_are_refused_where_they_can_be_seen(run, name, value):
+def test_bad_values_in_tensors_are_refused_or_give_nan(run, name, value):
     def function(value):
         return diffops.quantized_inner_product([[1, 2]], [[3], [4]], **UNIT | {name: value})
 
-    if run.mode == "eager" or (run.mode, run.device) == ("graph", "cpu"):
+    if run.mode == "eager" or run.device == "cpu":
         with refused(f"`{name}` must be"):
             run(function, value)
-    else:  # The formula is applied as it stands.
-        assert run(function, value) == reference.quantized_inner_product(
-            [[1, 2]], [[3], [4]], **UNIT | {name: value}
-        )
+    else:
+        assert np.isnan(run(function, value)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bad_scale_on_the_gpu_reaches_its_own_row_or_output_alone(run, dtype):
+    if run.mode == "eager" or run.device == "cpu":
+        pytest.skip("there it is refused")
+
+    def function(rows, outputs):
+        scales = {"input_scale": rows, "kernel_scale": outputs, "output_dtype": dtype}
+        arrays = np.ones((70, 2), np.int8), np.ones((2, 3), np.int8)
+        return diffops.quantized_inner_product(*arrays, **UNIT | scales)
+
+    rows, outputs = np.float32(np.arange(70) != 66), np.float32([1, np.inf, 1])
+    expected = np.where((rows[:, None] == 0) | np.isinf(outputs), np.nan, 2)
+    np.testing.assert_array_equal(np.float32(run(function, rows, outputs)), expected)

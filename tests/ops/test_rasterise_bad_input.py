@@ -1,5 +1,6 @@
 """What the rasteriser refuses, and what it draws for input that it cannot."""
 
+import functools
 from functools import partial
 
 import numpy as np
@@ -76,15 +77,32 @@ def test_one_based_indices_are_refused_where_python_sees_them(run, convert):
 
 
 @pytest.mark.parametrize("index", [4, 2**31 - 1, 2**32, 2**62])
-def test_an_unseen_index_past_the_end_is_refused_or_skipped(run, draw, index):
-    *floats, faces = scenes.rectangles(4, (-1, 1, -1, 1, 1, 0))
-    bad = np.array([[0, 1, index], faces[1]])
-    if run.mode == "eager" or (run.device, run.mode) == ("cpu", "graph"):
+def test_an_unseen_index_past_the_end_is_refused_or_gives_nan(run, draw, index):
+    background, *mesh, faces = scenes.rectangles(4, (-1, 1, -1, 1, 1, 0))
+    good = [np.stack([x, x]) for x in (background, *mesh, faces)]
+    bad, grad = [*good[:3], np.array([faces, [[0, 1, index], faces[1]]])], good[0] + 1
+    if run.mode == "eager" or run.device == "cpu":
         with refused(f"vertices, 4, got {index}"):
-            run(draw, *floats, bad)
+            run(draw, *bad)
+        return
+    found, expected = (run.with_gradients(draw, *x, grad=grad) for x in (bad, good))
+    for result in 0, 2, 3:  # The pixels, and the gradients to the mesh.
+        assert np.isnan(found[result][1]).all()
+        np.testing.assert_allclose(found[result][0], expected[result][0], atol=1e-5)
+
+
+def test_shade_passes_on_an_unseen_index_past_the_end(run):
+    _, vertices, colors, faces = scenes.rectangles(4, (-1, 1, -1, 1, 1, 0))
+
+    def shade(faces):
+        shader = functools.partial(diffops.render.interpolate, colors, [[0, 1, 2]] * 2)
+        return diffops.render.shade(shader, vertices, faces, 4, 4, background=0.5)
+
+    if run.mode == "eager" or run.device == "cpu":
+        with refused("vertices, 4, got 4"):
+            run(shade, faces + 1)
     else:
-        expected = run(draw, *floats, faces[1:])
-        np.testing.assert_array_equal(run(draw, *floats, bad), expected)
+        assert np.isnan(run(shade, faces + 1)).all()
 
 
 BAD_FACES = {
@@ -172,12 +190,8 @@ def test_the_gradient_op_trusts_no_face_id(eager, rng, vertex_count):
         eager(kernels.diffops_rasterise_mesh_grad, *scene, ids[:1], scene[0])
 
 
-def test_xla_refuses_a_size_that_depends_on_data(device):
+def test_xla_draws_faces_that_are_chosen_by_data(device, draw):
     *floats, faces = scenes.rectangles(4, (-1, 1, -1, 1, 1, 0))
-
-    @tf.function(jit_compile=True)
-    def draw(keep):
-        return diffops.rasterise(*floats, tf.boolean_mask(faces, keep))
-
-    with refused("`faces` of Diffops>Rasterise must not have a size that depends on data"):
-        draw(tf.constant([True, False]))
+    chosen = tf.function(lambda x: draw(*floats, tf.boolean_mask(faces, x)), jit_compile=True)
+    for keep in [False, True], [False, False], [True, True]:
+        np.testing.assert_array_equal(chosen(tf.constant(keep)), draw(*floats, faces[keep]))

@@ -44,15 +44,28 @@ DIFFOPS_INLINE V NormalBelow(V x) {
   return Select(x < V(0), tail, V(1) - tail);
 }
 
+// This far from zero, gelu's and silu's gates are 0 or 1. An infinity times 0 would be NaN.
+constexpr float kSaturated = 1e4f;
+
+template <class V>
+DIFFOPS_INLINE V AboveSaturation(V x) {
+  return Select(x < V(-kSaturated), V(-kSaturated), x);
+}
+
+template <class V>
+DIFFOPS_INLINE V WithinSaturation(V x) {
+  return Select(x > V(kSaturated), V(kSaturated), AboveSaturation(x));
+}
+
 template <class V>
 DIFFOPS_INLINE V Activated(Activation activation, V x) {
   switch (activation) {
     case Activation::kRelu:
       return Relu(x);
     case Activation::kGelu:
-      return x * NormalBelow(x);
+      return AboveSaturation(x) * NormalBelow(x);
     case Activation::kSilu:
-      return x * Sigmoid(x);
+      return AboveSaturation(x) * Sigmoid(x);
     case Activation::kTanh:
       return Tanh(x);
     case Activation::kSigmoid:
@@ -69,11 +82,11 @@ DIFFOPS_INLINE V TimesSlope(Activation activation, V saved, V grad) {
       return Select(saved > V(0), grad, V(0));
     case Activation::kGelu: {
       const V density = V(0.3989422804014327) * ExpOfNegative(V(-0.5) * saved * saved);
-      return grad * MulAdd(saved, density, NormalBelow(saved));
+      return grad * MulAdd(WithinSaturation(saved), density, NormalBelow(saved));
     }
     case Activation::kSilu: {
       const V gate = Sigmoid(saved);
-      return grad * gate * MulAdd(saved, V(1) - gate, V(1));
+      return grad * gate * MulAdd(WithinSaturation(saved), V(1) - gate, V(1));
     }
     case Activation::kTanh:
       return grad * (V(1) - saved * saved);

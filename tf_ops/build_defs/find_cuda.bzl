@@ -98,6 +98,7 @@ def _find_cuda(ctx):
     else:
         print("diffops: building for the CPU only, as %s." % why_none)  # buildifier: disable=print
     ctx.file("BUILD", _BUILD if archs else _BUILD_WITHOUT_CUDA)
-    ctx.file("config.bzl", "CUDA_ARCHS = %r\nNVCC = %r\nCUBLAS_FLAGS = %r\n" % (archs, nvcc, flags))
+    ctx.file("config.bzl", "CUDA_ARCHS = %r\nNVCC = %r\nCUBLAS_FLAGS = %r\nASSEMBLE_FOR = %r\n" %
+                           (archs, nvcc, flags, ctx.getenv("DIFFOPS_ASSEMBLE_FOR")))
 
 find_cuda = repository_rule(implementation = _find_cuda, local = True)

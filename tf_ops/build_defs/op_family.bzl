@@ -1,6 +1,6 @@
 """Builds the C++, Highway and CUDA sources of one family of ops."""
 
-load("@cuda//:config.bzl", "CUBLAS_FLAGS", "CUDA_ARCHS", "NVCC")
+load("@cuda//:config.bzl", "ASSEMBLE_FOR", "CUBLAS_FLAGS", "CUDA_ARCHS", "NVCC")
 
 COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
 
@@ -13,6 +13,9 @@ def _nvcc_flags(wgmma):
     flags = _LANGUAGE + ["-O3", "-DNDEBUG", "--threads=0"]
     flags += ["-Xcompiler=-fPIC", "-Xfatbin=-compress-all"]
     flags += ["-DDIFFOPS_USES_WGMMA"] if wgmma else []
+
+    if ASSEMBLE_FOR:  # An older card's code, to be tested on this one.
+        return flags + ["-gencode=arch=compute_%s,code=sm_%s" % (CUDA_ARCHS[0], ASSEMBLE_FOR)]
 
     # sm_90 is assembled from the PTX below, whereas sm_90a takes a compilation of its own.
     for arch in {arch if wgmma else arch.rstrip("af"): None for arch in CUDA_ARCHS}:
@@ -100,7 +103,7 @@ def op_family(name, fused_multiply_add = True, families = [], wgmma = []):
     common = {
         "copts": COPTS + ["-O3", "-ffp-contract=" + ("fast" if fused_multiply_add else "off")],
         "linkstatic": True,
-        "visibility": ["//tf_ops:__subpackages__"],
+        "visibility": ["//tests:__pkg__", "//tf_ops:__subpackages__"],
     }
 
     # These are the same with and without CUDA, so both builds share their cached objects.

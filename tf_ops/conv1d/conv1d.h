@@ -33,13 +33,16 @@ struct Windows {
   int rows, taps, stride, dilation, pad;
 };
 
+// Whether the CPU may use cpu/winograd.h. With kAuto it may where no input is likely to be masked.
+enum class Algorithm { kDirect, kWinograd, kAuto };
+
 struct Conv1D {
   int64_t batch;
   int in_width, out_width;
   int groups, in_channels, out_channels;  // The channels are those of one group.
   int taps, stride, dilation, pad;
   bool channels_first;
-  bool winograd;  // Whether the CPU may use winograd.h.
+  Algorithm algorithm;
 
   DIFFOPS_INLINE Sequences input() const { return Arrange(in_width, in_channels); }
   DIFFOPS_INLINE Sequences output() const { return Arrange(out_width, out_channels); }

@@ -90,6 +90,7 @@ Conv1D Describe(const Call& call) {
   const Options options(call.attributes);
   const Shape &inputs = call.inputs[kInputs].shape, &kernel = call.inputs[kKernel].shape;
   const int64_t width = inputs[options.channels_first ? 2 : 1], span = options.Span(kernel[0]);
+  const std::string_view algorithm = call.attributes.String("algorithm");
   return {inputs[0],
           int(width),
           int(options.OutWidth(width, span)),
@@ -101,7 +102,9 @@ Conv1D Describe(const Call& call) {
           kernel[0] == 1 ? 1 : int(options.dilation),
           int(options.PadBefore(width, span)),
           options.channels_first,
-          call.attributes.String("algorithm") == "winograd"};
+          algorithm == "direct" ? Algorithm::kDirect
+          : algorithm == "auto" ? Algorithm::kAuto
+                                : Algorithm::kWinograd};
 }
 
 template <Conv1DPass kPass>
@@ -136,7 +139,7 @@ Op MakeOp(const char* name, Argument last_input, std::vector<Argument> outputs,
                     {"strides: int = 1", "padding: {'valid', 'same', 'causal'} = 'valid'",
                      "dilation_rate: int = 1", "groups: int = 1",
                      "data_format: {'channels_last', 'channels_first'} = 'channels_last'",
-                     "algorithm: {'direct', 'winograd'} = 'direct'", kFloatTypeAttribute});
+                     "algorithm: {'direct', 'winograd', 'auto'} = 'direct'", kFloatTypeAttribute});
   return {name,
           {Argument("inputs: T", "[B, W, Cin]").Or(IsChannelsFirst, "[B, Cin, W]"),
            {"kernel: T", "[K, Cin/groups, Cout]"},

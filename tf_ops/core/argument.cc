@@ -1,5 +1,6 @@
 #include "tf_ops/core/argument.h"
 
+#include <algorithm>
 #include <map>
 
 #include "tf_ops/core/base.h"
@@ -30,6 +31,11 @@ Axes::Axes(std::string_view text) {
   names.erase(names.begin());
 }
 
+bool Axes::IsOpen() const {
+  return std::any_of(names.begin(), names.end(),
+                     [](const auto& name) { return name.back() == '.'; });
+}
+
 Argument::Argument(std::string schema, std::string_view axes, std::string_view label)
     : schema_(std::move(schema)), usual_(MakeOperand(schema_, axes, label)), other_(usual_) {
   const size_t start = schema_.find(' ') + 1, star = schema_.find(" * ");
@@ -47,6 +53,12 @@ Argument Argument::Or(bool (*condition)(const Attributes&), std::string_view axe
 Argument Argument::Times(int length) const {
   Argument result = *this;
   result.length_ = length;
+  return result;
+}
+
+Argument Argument::PaddedWith(int value) const {
+  Argument result = *this;
+  result.usual_.padding = result.other_.padding = value;
   return result;
 }
 

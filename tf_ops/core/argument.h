@@ -24,6 +24,9 @@ struct Axes {
 
   explicit Axes(std::string_view text);
 
+  // Whether some name ends in "...".
+  bool IsOpen() const;
+
   Batch batch = Batch::kNone;
   std::vector<std::string> names;  // After the batch axis.
   std::string like;
@@ -35,6 +38,7 @@ struct Operand {
   std::string label;  // What messages call it: the name that users of the Python function know.
   Axes axes;
   bool is_checked = true;
+  int padding = 0;  // What fills the examples beyond a size that depends on data.
 };
 
 class Argument {
@@ -48,6 +52,9 @@ class Argument {
               std::string_view label = {}) const;
   // As a list that holds `length` tensors or none.
   Argument Times(int length) const;
+  // As an input whose first axis after the batch, or every open one, can be padded with `value`
+  // without changing any result. `value` is not 0.
+  Argument PaddedWith(int value) const;
   // As an input that only the op's gradient reads, and checks.
   Argument ForGradient() const;
 

@@ -10,8 +10,6 @@ namespace diffops {
 
 struct Cpu {
   void* scratch = nullptr;
-  // Whether a bad value inside a tensor is an error. If not, it is skipped, as on the GPU.
-  bool refuses_bad_values = false;
   int threads = 1;
   std::function<void(std::function<void()>)> schedule;  // Any thread may call it.
 

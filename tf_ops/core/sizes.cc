@@ -1,6 +1,5 @@
 #include "tf_ops/core/sizes.h"
 
-#include <algorithm>
 #include <cctype>
 #include <string>
 
@@ -15,8 +14,6 @@ constexpr std::string_view kBatch = "B";
 bool Broadcasts(const Axes& axes) {
   return axes.batch == Batch::kBroadcast || axes.batch == Batch::kFull;
 }
-
-bool IsOpen(const std::string& name) { return name.back() == '.'; }
 
 std::string Describe(const Axes& axes) {
   const auto after = [&](std::string text) {
@@ -42,7 +39,7 @@ void Sizes::Match(int input) {
   const Shape& shape = shapes_[input];
   if (is_matched_[input] || !operand.is_checked) return;
   is_matched_[input] = true;
-  if (std::any_of(axes.names.begin(), axes.names.end(), IsOpen)) return;
+  if (axes.IsOpen()) return;
   if (!shape.has_rank) {
     if (Broadcasts(axes)) unknown_rank_ = unknown_batch_ = true;
     return;

@@ -63,7 +63,7 @@ class Kernel : public tf::OpKernel {
     }
 #endif
     const auto* pool = context->device()->tensorflow_cpu_worker_threads();
-    return Cpu{nullptr, true, pool->num_threads,
+    return Cpu{nullptr, pool->num_threads,
                [pool](std::function<void()> task) { pool->workers->Schedule(std::move(task)); }};
   }
 

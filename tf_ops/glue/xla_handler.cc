@@ -71,7 +71,7 @@ auto BindCall() {
 
 ffi::Error OnHost(ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view op,
                   std::string_view attributes, bool, bool, ffi::ThreadPool pool) {
-  const Cpu cpu{nullptr, false, static_cast<int>(pool.num_threads()),
+  const Cpu cpu{nullptr, static_cast<int>(pool.num_threads()),
                 [&](std::function<void()> task) { pool.Schedule(std::move(task)); }};
   for (size_t i = 0; i < results.size(); ++i) {
     const ffi::AnyBuffer result = **results.get<ffi::AnyBuffer>(i);

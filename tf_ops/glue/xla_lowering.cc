@@ -5,6 +5,7 @@
 #include "tf_ops/all_ops.h"
 #include "tf_ops/glue/convert.h"
 #include "tf_ops/glue/xla_call.h"
+#include "tf_ops/glue/xla_dynamic_sizes.h"
 #include "xla/hlo/builder/xla_builder.h"
 
 namespace diffops::glue {
@@ -41,14 +42,10 @@ class Lowering : public tf::XlaOpKernel {
     const bool tf32 = tsl::tensor_float_32_execution_enabled();
     Call call{attributes_, Device(deterministic, tf32)};
     std::vector<xla::XlaOp> operands;
-    std::vector<xla::Shape> operand_shapes, result_shapes;
+    std::vector<xla::Shape> given_shapes, operand_shapes, result_shapes;
     for (int i = 0; i < context->num_inputs(); ++i) {
       TF_ASSIGN_OR_RETURN(const xla::Shape shape, context->InputXlaShape(i));
-      if (shape.is_dynamic()) {
-        Refuse("Under XLA, `", OperandsOf(op_.inputs, attributes_)[i]->name, "` of ", op_.name,
-               " must not have a size that depends on data, got ", shape.ToString(),
-               ". Pad it to a fixed size, or set jit_compile=False.");
-      }
+      given_shapes.push_back(shape);
       operands.push_back(context->Input(i));
       operand_shapes.push_back(
           xla::ShapeUtil::MakeShapeWithDescendingLayout(shape.element_type(), shape.dimensions()));
@@ -69,6 +66,10 @@ class Lowering : public tf::XlaOpKernel {
       context->SetOutput(0, operands[0]);
       return absl::OkStatus();
     }
+    const DynamicSizes dynamic(op_, call, operands, given_shapes);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      TF_ASSIGN_OR_RETURN(operands[i], dynamic.PaddedInput(i));
+    }
     TF_RETURN_IF_ERROR(add_result(xla::U8, {{op_.ScratchBytes(call)}}));
 
     const std::string config =
@@ -80,7 +81,7 @@ class Lowering : public tf::XlaOpKernel {
         xla::ShapeUtil::MakeTupleShape(result_shapes), operand_shapes, config, false, {}, nullptr,
         xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
     for (int i = 0; i < context->num_outputs(); ++i) {
-      context->SetOutput(i, xla::GetTupleElement(results, i));
+      context->SetOutput(i, dynamic.SizedOutput(i, xla::GetTupleElement(results, i)));
     }
     return absl::OkStatus();
   }

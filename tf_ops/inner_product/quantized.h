@@ -37,6 +37,21 @@ struct Quantized : InnerProduct {
   }
 };
 
+DIFFOPS_INLINE bool IsScale(float scale) { return scale > 0 && scale <= 3.40282347e38f; }
+
+// The zero points that a tensor of some type may have.
+struct ZeroPointRange {
+  int64_t least, most;
+
+  DIFFOPS_INLINE bool Has(int64_t value) const { return value >= least && value <= most; }
+};
+
+DIFFOPS_INLINE ZeroPointRange RangeOf(DType type) {
+  if (type == DType::kUInt8) return {0, 255};
+  if (type == DType::kInt8) return {-128, 127};
+  return {INT32_MIN, INT32_MAX};
+}
+
 DIFFOPS_INLINE int32_t SaturatingAdd(int32_t a, int32_t b) {
   const int64_t sum = int64_t{a} + b;
   return sum < INT32_MIN ? INT32_MIN : sum > INT32_MAX ? INT32_MAX : int32_t(sum);
@@ -46,6 +61,7 @@ int64_t QuantizedScratch(const Cpu&, const Quantized&);
 int64_t QuantizedScratch(const Gpu&, const Quantized&);
 void Multiply(const Cpu&, const Quantized&);
 void Multiply(const Gpu&, const Quantized&);
+void MarkBadScales(const Gpu&, const Quantized&);
 
 // How a row's numbers become int8: round(x / scale) + zero_point.
 struct Quantizer {

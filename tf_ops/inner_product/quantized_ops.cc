@@ -1,6 +1,5 @@
 // The int8 inner product and the quantisation of its inputs: their schemas and checks.
 #include <algorithm>
-#include <cmath>
 
 #include "tf_ops/core/op.h"
 #include "tf_ops/inner_product/quantized.h"
@@ -60,7 +59,7 @@ void CheckValues(const Call& call) {
     const Tensor& scales = call.inputs[input];
     for (int64_t i = 0; i < scales.shape.elements(); ++i) {
       const float scale = scales.as<float>()[i];
-      if (!(scale > 0 && std::isfinite(scale))) {
+      if (!IsScale(scale)) {
         Refuse("`", kNames[input], "` must be positive and finite, got ", scale, ".");
       }
     }
@@ -69,10 +68,9 @@ void CheckValues(const Call& call) {
                                     std::pair(kKernelZeroPoint, DType::kInt8),
                                     std::pair(kOutputZeroPoint, call.outputs[0].dtype)}) {
     const int64_t value = *call.inputs[input].as<int64_t>();
-    const int64_t least = type == DType::kUInt8 ? 0 : type == DType::kInt8 ? -128 : INT32_MIN;
-    const int64_t most = least == INT32_MIN ? INT32_MAX : least + 255;
-    if (value < least || value > most) {
-      Refuse("`", kNames[input], "` must be from ", least, " to ", most, ", got ", value, ".");
+    if (const ZeroPointRange range = RangeOf(type); !range.Has(value)) {
+      Refuse("`", kNames[input], "` must be from ", range.least, " to ", range.most, ", got ",
+             value, ".");
     }
   }
 }
@@ -99,9 +97,16 @@ Quantized Describe(const Call& call) {
 }
 
 void Run(const Call& call) {
-  const Cpu* cpu = std::get_if<Cpu>(&call.device);
-  if (cpu && cpu->refuses_bad_values && call.attributes.Bool("check_values")) CheckValues(call);
-  std::visit([&](const auto& device) { Multiply(device, Describe(call)); }, call.device);
+  const bool checks = call.attributes.Bool("check_values");
+  const auto run = [&](const auto& device) {
+    constexpr bool kRaises = std::is_same_v<decltype(device), const Cpu&>;
+    if (checks && kRaises) CheckValues(call);
+    Multiply(device, Describe(call));
+    if constexpr (!kRaises) {
+      if (checks) MarkBadScales(device, Describe(call));
+    }
+  };
+  std::visit(run, call.device);
 }
 
 int64_t ScratchBytes(const Call& call) {
@@ -129,7 +134,7 @@ std::vector<Op> QuantizedOps() {
       {"Diffops>QuantizedInnerProduct",
        {InputsArgument("inputs: Tinputs"),
         KernelArgument("kernel: int8"),
-        {"input_scale: float", "[rows...]"},
+        Argument("input_scale: float", "[rows...]").PaddedWith(1),
         {"kernel_scale: float", "[outputs...]"},
         {"output_scale: float", "[ones...]"},
         {"input_zero_point: int64", "[ones...]"},

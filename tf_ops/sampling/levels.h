@@ -12,7 +12,18 @@ struct alignas(16) Level {
   DIFFOPS_INLINE int end() const { return start + height * width; }
 };
 
-// If the sizes are out of range or do not add up to S, every level is empty.
+// Whether the sizes are in range, and add up to S.
+DIFFOPS_INLINE bool LevelsFit(const Sampling& s) {
+  int64_t total = 0;
+  for (int i = 0; i < s.levels; ++i) {
+    const uint64_t height = s.LevelSide(i, 0), width = s.LevelSide(i, 1);
+    if (height > kMaxLevelSide || width > kMaxLevelSide) return false;
+    total += height * width;
+  }
+  return total == s.pixels;
+}
+
+// If they do not, every level is empty.
 DIFFOPS_INLINE Level DescribeLevel(const Sampling& s, int index) {
   Level level = {0, 0, 0, s.end_point[index]};
   int64_t total = 0;

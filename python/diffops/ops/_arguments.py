@@ -159,7 +159,7 @@ def inspect_visible(
 ) -> Any:
     """Returns `inspect(contents, *arguments)`, or None if those are known only when a graph runs.
 
-    This refuses the bad values that the GPU and XLA kernels can only skip. `tensor` is `given`
+    This refuses the bad values for which a GPU kernel can only give NaN. `tensor` is `given`
     after conversion, which plain numbers and arrays can do without.
     """
     if not isinstance(given, tf.Tensor):

@@ -16,8 +16,8 @@ def sum_like(gradient: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Sums over the axes along which `value` was broadcast."""
     if value.shape.is_fully_defined() and gradient.shape == value.shape:
         return gradient
-    shape = tf.shape(value, tf.int64)
-    axes = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=tf.shape(gradient, tf.int64))[0]
+    shape = tf.shape(value)  # XLA cannot reshape to int64 sizes that depend on data.
+    axes = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=tf.shape(gradient))[0]
     wide = tf.cast(gradient, tf.float64) if _sums_many(gradient.shape, value.shape) else gradient
     return tf.cast(tf.reshape(tf.reduce_sum(wide, axes), shape), gradient.dtype)
 

@@ -1,5 +1,9 @@
 // Runs fprop and dgrad on the CPU as implicit GEMMs, in Winograd's form if that is asked for and
 // saves work.
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
 #include "tf_ops/conv1d/cpu/kernels.h"
 
 namespace diffops::conv1d {
@@ -11,9 +15,43 @@ CpuGemm GemmOf(const Conv1D& c, Conv1DPass pass) {
   const ImplicitGemm gemm =
       pass == Conv1DPass::kForward ? FpropGemm(dense) : DgradGemm(dense, depthwise ? 0 : 15);
   return {gemm, depthwise,
-          c.winograd && !depthwise
+          c.algorithm != Algorithm::kDirect && !depthwise
               ? Winograd(gemm.windows, c.batch, gemm.source.channels, gemm.columns(), true)
               : Winograd()};
+}
+
+// Whether some weight is zero, or some tap is under a sixteenth of the largest. Winograd's form
+// multiplies an input by its neighbours' weights too, so a huge one there would leave its rounding.
+template <class T>
+bool MasksInputs(const Conv1D& c, const T* kernel) {
+  // Magnitudes keep their order as integers, and a step of the exponent is a factor of two.
+  using Bits = std::conditional_t<sizeof(T) == 8, int64_t,
+                                  std::conditional_t<sizeof(T) == 4, int32_t, int16_t>>;
+  constexpr int kMantissa = sizeof(T) == 8               ? 52
+                            : sizeof(T) == 4             ? 23
+                            : std::is_same_v<T, Float16> ? 10
+                                                         : 7;
+  constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
+  Bits least = kMagnitude, least_peak = kMagnitude, greatest_peak = 0;
+  for (int tap = 0; tap < c.taps; ++tap) {
+    Bits peak = 0;
+    for (int64_t i = c.weights() / c.taps; i > 0; --i, ++kernel) {
+      Bits bits;
+      std::memcpy(&bits, kernel, sizeof(T));
+      bits &= kMagnitude, least = std::min(least, bits), peak = std::max(peak, bits);
+    }
+    least_peak = std::min(least_peak, peak), greatest_peak = std::max(greatest_peak, peak);
+  }
+  return least == 0 || greatest_peak - least_peak > Bits{4} << kMantissa;
+}
+
+// It needs no more scratch than the one that is chosen without the kernel.
+template <class T>
+CpuGemm GemmOf(const Conv1D& c, Conv1DPass pass, const T* kernel) {
+  CpuGemm gemm = GemmOf(c, pass);
+  if (c.algorithm == Algorithm::kAuto && gemm.winograd.is_used() && MasksInputs(c, kernel))
+    gemm.winograd = {};
+  return gemm;
 }
 
 }  // namespace
@@ -27,13 +65,13 @@ int64_t Conv1DScratch(const Cpu&, const Conv1D& c, Conv1DPass pass) {
 template <class T>
 void Convolve(const Cpu& cpu, const Conv1D& c, const T* input, const T* kernel,
               Epilogue<T> epilogue, T* output) {
-  RunGemm(cpu, GemmOf(c, Conv1DPass::kForward), input, kernel, epilogue, output);
+  RunGemm(cpu, GemmOf(c, Conv1DPass::kForward, kernel), input, kernel, epilogue, output);
 }
 
 template <class T>
 void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, const T* kernel, const T* grad,
                        T* grad_input) {
-  RunGemm<T>(cpu, GemmOf(c, Conv1DPass::kInputGrad), grad, kernel, {}, grad_input);
+  RunGemm<T>(cpu, GemmOf(c, Conv1DPass::kInputGrad, kernel), grad, kernel, {}, grad_input);
 }
 
 #define DIFFOPS_DEFINE(T)                                                                 \

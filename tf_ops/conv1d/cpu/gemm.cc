@@ -350,8 +350,10 @@ void MultiplyAll(const Cpu& cpu, const CpuGemm& gemm, const T* source, const T* 
   const int columns = TaskColumns(gemm), parts = CeilDiv(gemm.columns(), columns);
   const double row_cost = (gemm.windows.taps * (gemm.depthwise ? 4.0 : gemm.source.channels) + 16) *
                           gemm.groups * columns;
-  // Enough that a thread seldom waits long for another's last task.
-  const int tasks = std::max(8 * cpu.threads + 1, cpu.threads > 1 ? 64 : 0);
+  // Enough that a thread seldom waits long for another's last task. Winograd's sets start with a
+  // task, so there the threads have no say, or they would change the rounding.
+  const int tasks =
+      gemm.winograd.is_used() ? 64 : std::max(8 * cpu.threads + 1, cpu.threads > 1 ? 64 : 0);
   const int64_t grain =
       RoundUp(std::max<int64_t>((1 << 21) / row_cost, CeilDiv(rows * parts, tasks)),
               gemm.winograd.is_used() ? gemm.winograd.size * kBlockRows : 24);

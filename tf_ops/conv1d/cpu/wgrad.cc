@@ -22,7 +22,8 @@ struct Parts {
 
   explicit Parts(const Conv1D& given)
       : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
-    if (c.winograd && !depthwise)
+    // A loss may mask any output, so kAuto does not share the gradients of neighbouring ones.
+    if (c.algorithm == Algorithm::kWinograd && !depthwise)
       winograd = Winograd(c.windows(), c.batch, c.in_channels, c.out_channels, false);
     entries = int64_t{c.taps} * (depthwise ? 1 : c.in_channels) + 1;
     sets = CeilDiv(c.out_channels, kWidestPanel);

@@ -11,7 +11,7 @@ namespace {
 
 // A warp's sums are 4 by 4 fragments: 64 numbers of a window by 32 output channels.
 constexpr int kFragments = 4, kWarpNumbers = 64, kWarpColumns = 32, kMaxWarps = 8;
-constexpr int kUnitsPerWarp = 780;  // Of tiles, so that the shared memory of sm_80 serves a block.
+constexpr int kUnitsPerWarp = 780;  // Of tiles, at most, so that two blocks fit on sm_90.
 
 struct Plan {
   Sequences input, grad;
@@ -21,7 +21,7 @@ struct Plan {
   int groups, tap_blocks, unit_blocks, column_blocks;
   int64_t tiles, weights;
 
-  Plan(const Conv1D& c, int unit, int most_parts)
+  Plan(const Conv1D& c, int unit, int most_parts, int shared_bytes)
       : input(c.input()), grad(c.output()), groups(c.groups), weights(c.weights()) {
     const int units = CeilDiv(c.in_channels, unit), warp_units = kWarpNumbers / unit;
     const int column_sets = CeilDiv(c.out_channels, kWarpColumns);
@@ -37,7 +37,9 @@ struct Plan {
         const Tile y({c.out_width, 1, 1, 1, 0}, example_rows, rows, 1,
                      columns * kWarpColumns / unit);
         const bool too_few = rows > 128 && c.batch * c.out_width < 128 * rows;
-        if (too_few || x.size + y.size > most_warps * kUnitsPerWarp) continue;
+        const int others = 4 * (rows + 16 + unit * most_warps * kWarp);  // Of SharedStorage.
+        const int room = std::min(most_warps * kUnitsPerWarp, (shared_bytes - others) / 16);
+        if (too_few || x.size + y.size > room) continue;
         // In units fetched, for each row. Few warps leave the multiprocessor idle, and small
         // blocks overlap their loads and products better.
         const double multiplying = 2.0 * across * columns * warp_units / 8 *
@@ -292,7 +294,7 @@ int WgradSm80(const Gpu& gpu, const Conv1D& c, const T* input, const T* grad, in
               float* parts) {
   return WithArithmetic<T>(gpu, [&](auto math) {
     using Math = decltype(math);
-    const Plan plan(c, Math::kUnit, most);
+    const Plan plan(c, Math::kUnit, most, SharedBytesLimit());
     const int shared_bytes = SharedStorage(plan, Math::kUnit).arena.bytes;
     const int resident = ResidentBlocks(WgradKernel<Math>, plan.threads(), shared_bytes);
     const int shares = std::clamp<int64_t>(resident / plan.blocks(), 1,

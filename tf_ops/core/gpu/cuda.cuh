@@ -4,7 +4,9 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <type_traits>
 
 #include "tf_ops/core/base.h"
@@ -45,19 +47,30 @@ inline int DeviceAttribute(cudaDeviceAttr attribute) {
 
 #ifdef __CUDACC__
 
-// The dynamic shared memory that a block may have, beside a little that is static.
-inline int SharedBytesLimit() {
-  return DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - 1024;
+// All the shared memory that a block may have. DIFFOPS_GPU_SHARED_BYTES lowers it, for tests.
+inline int CardSharedBytes() {
+  static const char* const cap = std::getenv("DIFFOPS_GPU_SHARED_BYTES");
+  const int bytes = DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  return cap ? std::min(bytes, std::atoi(cap)) : bytes;
 }
+
+// The dynamic shared memory that a plan may take, beside a little that is static.
+inline int SharedBytesLimit() { return CardSharedBytes() - 1024; }
+
+template <int = 0>
+__global__ void EmptyKernel() {}
 
 // Whether the code that this device runs was compiled for `arch`, such as 800, or a later one.
 inline bool RunsCodeFor(int arch) {
-  const int device = 100 * DeviceAttribute(cudaDevAttrComputeCapabilityMajor) +
-                     10 * DeviceAttribute(cudaDevAttrComputeCapabilityMinor);
-  for (const int built : {__CUDA_ARCH_LIST__}) {
-    if (built >= arch && built <= device) return true;
-  }
-  return false;
+  constexpr int kDevices = 64;
+  static std::atomic<int> known[kDevices];
+  int device;
+  CheckCuda(cudaGetDevice(&device));
+  if (device < kDevices && known[device]) return known[device] >= arch;
+  cudaFuncAttributes attributes;
+  CheckCuda(cudaFuncGetAttributes(&attributes, EmptyKernel<>));
+  if (device < kDevices) known[device] = 10 * attributes.ptxVersion;
+  return 10 * attributes.ptxVersion >= arch;
 }
 
 struct Grid {
@@ -69,9 +82,15 @@ struct Grid {
 template <class... Parameters>
 void AllowSharedBytes(void (*kernel)(Parameters...), int shared_bytes) {
   if (shared_bytes <= 40 * 1024) return;
-  // Always the most there is, so that concurrent calls agree.
+  if (shared_bytes > CardSharedBytes()) {
+    throw std::runtime_error(Concat("A diffops kernel needs ", shared_bytes,
+                                    " bytes of shared memory, and this GPU has ", CardSharedBytes(),
+                                    "."));
+  }
+  // Always the same for a kernel, so that concurrent calls agree. Only one whose need is fixed goes
+  // past the limit.
   CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 SharedBytesLimit()));
+                                 std::max(SharedBytesLimit(), shared_bytes)));
 }
 
 // How many blocks the device runs at once.

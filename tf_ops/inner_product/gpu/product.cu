@@ -3,6 +3,7 @@
 #include "tf_ops/core/gpu/cuda.cuh"
 #include "tf_ops/inner_product/gpu/blas.h"
 #include "tf_ops/inner_product/gpu/few_rows.cuh"
+#include "tf_ops/inner_product/gpu/simt.cuh"
 
 namespace diffops::inner_product {
 namespace {
@@ -15,6 +16,15 @@ constexpr DType kTypeOf = std::is_same_v<T, double>    ? DType::kFloat64
                           : std::is_same_v<T, float>   ? DType::kFloat32
                           : std::is_same_v<T, Float16> ? DType::kFloat16
                                                        : DType::kBFloat16;
+
+// Some of cuBLASLt's kernels lose a NaN in their relu. Looking for one reads the operands, whereas
+// a relu of our own reads and writes the result, so the cheaper is chosen.
+template <class T>
+bool FusesRelu(const Product& p) {
+  constexpr double kLaunchBytes = 16 << 20;
+  return (2.0 * p.rows * p.columns - (double(p.rows) + p.columns) * p.depth) * sizeof(T) >
+         kLaunchBytes;
+}
 
 }  // namespace
 
@@ -36,7 +46,7 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
   Epilogue<T> left_over = operands.epilogue;
   bool summed = p.sums() == 0;
   if (p.rows > 0 && p.columns > 0 && p.depth > 0) {
-    const bool relu = left_over.activation == Activation::kRelu;
+    const bool relu = left_over.activation == Activation::kRelu && FusesRelu<T>(p);
     BlasCall call = {p,
                      kTypeOf<T>,
                      operands.left,
@@ -45,12 +55,17 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
                      summed ? left_over.bias : operands.sums,
                      relu};
     const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
-    if (may_fuse && TryBlas(gpu, call)) {
+    // Tensor cores take bfloat16 from sm_80 on, and cuBLASLt promises nothing for it before.
+    const bool uses_blas = !std::is_same_v<T, BFloat16> || RunsCodeFor(800);
+    if (uses_blas && may_fuse && TryBlas(gpu, call)) {
+      if (relu) RestoreNans(gpu, p, operands);
       left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
     } else {
       call.product.summed = Summed::kNeither, call.bias = nullptr, call.relu = false;
-      if (!TryBlas(gpu, call))
-        throw std::runtime_error("cuBLASLt has no kernel for this inner product.");
+      if (!uses_blas || !TryBlas(gpu, call)) {
+        MultiplySimt(gpu, p, operands);
+        left_over.bias = nullptr;
+      }
     }
   } else {
     FillBytes(gpu, operands.result, int64_t{p.rows} * p.columns, 0);

@@ -15,7 +15,7 @@ enum SceneInput { kBackground, kVertices, kColors, kFaces, kAfterScene };
 // The arguments that many of the renderer's ops have.
 inline Argument Background() { return {"background: T", "[B?, H, W, C]"}; }
 inline Argument Vertices() { return {"vertices: T", "[B?, V, 4]"}; }
-inline Argument Faces() { return {"faces: Tindices", "[B?, F, 3]"}; }
+inline Argument Faces() { return Argument("faces: Tindices", "[B?, F, 3]").PaddedWith(-1); }
 inline Argument FaceIds() { return {"face_ids: int64", "[B!, H, W]"}; }
 // If given, it marks the steps between pixels at which the gradient counts boundaries.
 inline Argument Steps() { return {"steps: masks * uint8", "[B!, H, W, 2]"}; }

@@ -41,6 +41,12 @@ struct Mesh {
                       : static_cast<const int32_t*>(faces)[at];
   }
 
+  // Whether the face is not padding, and has an index past the last vertex.
+  DIFFOPS_INLINE bool IsPastTheEnd(int face) const {
+    const int64_t a = RawIndex(face, 0), b = RawIndex(face, 1), c = RawIndex(face, 2);
+    return ((a | b | c) >= 0) & ((a >= vertex_count) | (b >= vertex_count) | (c >= vertex_count));
+  }
+
   // Returns whether all three indices name vertices.
   DIFFOPS_INLINE bool Indices(int face, int (&index)[3]) const {
     return wide_faces ? Read<uint64_t>(face, index) : Read<uint32_t>(face, index);
@@ -107,9 +113,9 @@ void RefuseIndicesPastTheEnd(const Scene<T>& scene) {
   for (int64_t image = 0; image < (scene.faces.stride ? scene.batch : 1); ++image) {
     const Mesh<T> mesh = scene.MeshOf(image);
     for (int face = 0; face < scene.face_count; ++face) {
-      const auto [least, greatest] =
-          std::minmax({mesh.RawIndex(face, 0), mesh.RawIndex(face, 1), mesh.RawIndex(face, 2)});
-      if (least < 0 || greatest < scene.vertex_count) continue;
+      if (!mesh.IsPastTheEnd(face)) continue;
+      const int64_t greatest =
+          std::max({mesh.RawIndex(face, 0), mesh.RawIndex(face, 1), mesh.RawIndex(face, 2)});
       Refuse("`faces` must hold indices below the number of vertices, ", scene.vertex_count,
              ", got ", greatest, ". Indices count from 0.");
     }

@@ -135,7 +135,8 @@ void RunGrad(const Call& call) {
 
 std::vector<Op> Ops() {
   const std::vector<std::string> sizes = {"height: int", "width: int", "channels: int = 3"};
-  const Argument vertices = {"vertices: float", "[B, V, 4]"}, faces = {"faces: int32", "[B, F, 3]"};
+  const Argument vertices = {"vertices: float", "[B, V, 4]"},
+                 faces = Argument("faces: int32", "[B, F, 3]").PaddedWith(-1);
   const auto image = [](const char* schema) { return Argument(schema, "[B, H, W, C]"); };
   const auto colors = [](const char* schema) { return Argument(schema, "[B, V, C]"); };
   return {

@@ -251,9 +251,9 @@ HWY_AFTER_NAMESPACE();
 namespace diffops::sampling {
 namespace {
 
-std::vector<Level> DescribeLevels(const Cpu& cpu, const Sampling& s) {
+std::vector<Level> DescribeLevels(const Sampling& s) {
   int64_t total = 0;
-  for (int i = 0; cpu.refuses_bad_values && i < s.levels; ++i) {
+  for (int i = 0; i < s.levels; ++i) {
     const int64_t height = s.LevelSide(i, 0), width = s.LevelSide(i, 1);
     if (std::min(height, width) < 0 || std::max(height, width) > kMaxLevelSide) {
       Refuse("`level_shapes` must hold sizes from 0 to ", kMaxLevelSide, ", got [", height, ", ",
@@ -261,7 +261,7 @@ std::vector<Level> DescribeLevels(const Cpu& cpu, const Sampling& s) {
     }
     total += height * width;
   }
-  if (cpu.refuses_bad_values && total != s.pixels) {
+  if (total != s.pixels) {
     Refuse("`level_shapes` must add up to the ", s.pixels, " pixels of `value`, got ", total, ".");
   }
   std::vector<Level> levels;
@@ -278,7 +278,7 @@ constexpr int64_t kTaskCost = 1 << 19;
 
 template <class T>
 void Sample(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, T* output) {
-  const std::vector<Level> levels = DescribeLevels(cpu, s);
+  const std::vector<Level> levels = DescribeLevels(s);
   if (s.pixels == 0) {
     std::fill_n(output, s.batch * s.queries * s.pixel_stride(), T{});
     return;
@@ -297,7 +297,7 @@ int64_t SampleGradScratch(const Cpu&, const Sampling& s) {
 
 template <class T>
 void SampleGrad(const Cpu& cpu, const Sampling& s, SamplingInputs<T> in, SamplingGradients<T> out) {
-  const std::vector<Level> levels = DescribeLevels(cpu, s);
+  const std::vector<Level> levels = DescribeLevels(s);
   const auto gradient = DIFFOPS_DISPATCH(GradientOfPart<T>);
   auto* sums = static_cast<Wide<T>*>(sizeof(T) == 2 ? cpu.scratch : out.value);
   // Each part reads all of its slice's positions, so slices are divided only for threads left idle.

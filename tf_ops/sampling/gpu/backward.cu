@@ -2,6 +2,7 @@
 // scale of the fixed-point sums.
 #include "tf_ops/core/gpu/atomic_sums.cuh"
 #include "tf_ops/sampling/gpu/backward.cuh"
+#include "tf_ops/sampling/gpu/bad_levels.cuh"
 #include "tf_ops/sampling/gpu/points.cuh"
 
 namespace diffops::sampling {
@@ -44,26 +45,20 @@ __global__ void __launch_bounds__(kPeakThreads)
 bool HasValue(const Sampling& s) { return s.slices() && s.pixels && s.channels; }
 bool HasPoints(const Sampling& s) { return s.queries && s.points; }
 
-}  // namespace
-
+// The gradient to the positions, with 2 numbers for each point, or to the weights.
 template <class T>
-int64_t SampleGradScratch(const Gpu& gpu, const Sampling& s) {
-  if (!HasValue(s) || !HasPoints(s)) return 0;
-  Arena arena(nullptr);
-  if (gpu.deterministic) arena.Take<Wide<T>>(2 * s.slices());
-  ReserveForValueGrad<T>(gpu, s, arena);
-  return arena.bytes();
+FloatBytes BytesOf(const Sampling& s, Numbers numbers, int each) {
+  return {numbers.data,
+          s.slices() * s.queries * s.points * each * (numbers.narrow ? 2 : int{sizeof(Wide<T>)})};
 }
 
 template <class T>
-void SampleGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, SamplingGradients<T> out) {
+void FindGradients(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in,
+                   SamplingGradients<T> out) {
   if (!HasValue(s)) {
-    const int64_t points = s.slices() * s.queries * s.points;
-    const auto clear = [&](Numbers numbers, int64_t count) {
-      FillBytes(gpu, static_cast<char*>(numbers.data),
-                count * (numbers.narrow ? 2 : sizeof(Wide<T>)), 0);
-    };
-    clear(out.positions, 2 * points), clear(out.weights, points);
+    for (const FloatBytes grad : {BytesOf<T>(s, out.positions, 2), BytesOf<T>(s, out.weights, 1)}) {
+      FillBytes(gpu, static_cast<char*>(grad.data), grad.bytes, 0);
+    }
     return;
   }
   if (!HasPoints(s)) return FillBytes(gpu, out.value, s.batch * s.pixels * s.pixel_stride(), 0);
@@ -81,6 +76,25 @@ void SampleGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, Samplin
       !(crowded && FindsAllGrads<T>(s, peaks)) && ValueGradByPixels(gpu, s, in, out, peaks);
   if (!by_pixels) ValueGradByQueries(gpu, s, in, out, peaks, arena);
   if (by_pixels || !FindsAllGrads<T>(s, peaks)) PointGrad(gpu, s, in, out);
+}
+
+}  // namespace
+
+template <class T>
+int64_t SampleGradScratch(const Gpu& gpu, const Sampling& s) {
+  if (!HasValue(s) || !HasPoints(s)) return 0;
+  Arena arena(nullptr);
+  if (gpu.deterministic) arena.Take<Wide<T>>(2 * s.slices());
+  ReserveForValueGrad<T>(gpu, s, arena);
+  return arena.bytes();
+}
+
+template <class T>
+void SampleGrad(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, SamplingGradients<T> out) {
+  FindGradients(gpu, s, in, out);
+  MarkBadLevels<3>(gpu, s,
+                   {{FloatBytes::Of(out.value, s.batch * s.pixels * s.pixel_stride()),
+                     BytesOf<T>(s, out.positions, 2), BytesOf<T>(s, out.weights, 1)}});
 }
 
 #define DIFFOPS_DEFINE(T)                                             \

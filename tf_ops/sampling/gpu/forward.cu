@@ -1,5 +1,6 @@
 // The forward pass on the GPU, for every shape: a gather of each tap's four corners, with the
 // softmax fused.
+#include "tf_ops/sampling/gpu/bad_levels.cuh"
 #include "tf_ops/sampling/gpu/gather.cuh"
 
 namespace diffops::sampling {
@@ -61,11 +62,16 @@ __global__ void __launch_bounds__(kGatherThreads, kGatherBlocks<T>)
 
 template <class T>
 void Sample(const Gpu& gpu, const Sampling& s, SamplingInputs<T> in, T* output) {
-  if (s.pixels == 0) return FillBytes(gpu, output, s.batch * s.queries * s.pixel_stride(), 0);
-  WithGatherPlan<T>(s, [&](const GatherPlan& plan, auto values, auto lanes) {
-    Launch(gpu, SampleKernel<T, typename decltype(values)::type, lanes.value>, plan.grid, s, plan,
-           in, output);
-  });
+  const int64_t count = s.batch * s.queries * s.pixel_stride();
+  if (s.pixels == 0) {
+    FillBytes(gpu, output, count, 0);
+  } else {
+    WithGatherPlan<T>(s, [&](const GatherPlan& plan, auto values, auto lanes) {
+      Launch(gpu, SampleKernel<T, typename decltype(values)::type, lanes.value>, plan.grid, s, plan,
+             in, output);
+    });
+  }
+  MarkBadLevels<1>(gpu, s, {FloatBytes::Of(output, count)});
 }
 
 #define DIFFOPS_DEFINE(T) template void Sample(const Gpu&, const Sampling&, SamplingInputs<T>, T*);

@@ -13,8 +13,8 @@ from diffops.ops._arguments import (
     to_count,
     to_floats,
 )
-from diffops.ops.activation.function import activate, fuse, to_activation
-from diffops.ops.conv1d import portable, stock
+from diffops.ops.activation.function import fuse, to_activation
+from diffops.ops.conv1d import portable
 
 ALGORITHMS = ("auto", "direct", "winograd")
 
@@ -48,9 +48,8 @@ def conv1d(
         groups: The number of groups of channels that do not mix. `Cin` makes it depthwise.
         data_format: `"channels_last"` or `"channels_first"`.
         activation: None, `"relu"`, `"gelu"`, `"silu"`, `"tanh"` or `"sigmoid"`.
-        algorithm: `"direct"` always runs diffops's direct kernels. `"winograd"` lets the CPU save
-            multiplications on long kernels. `"auto"` does that too, and calls TensorFlow's own op
-            for the shapes on which that is faster.
+        algorithm: `"direct"` computes every product. `"winograd"` lets the CPU save some on long
+            kernels. `"auto"` does that unless the kernel masks some of its inputs.
         name: A name for the op.
 
     Returns:
@@ -82,13 +81,9 @@ def conv1d(
             activation=activation,
             **options,
         )
-    if algorithm == "auto" and stock.is_faster(inputs, kernel, biases, **options):
-        with tf.name_scope(name or "conv1d"):
-            return activate(stock.convolve(inputs, kernel, biases, **options), activation)
-    options["algorithm"] = "direct" if algorithm == "direct" else "winograd"
     return fuse(
         lambda fused: kernels.diffops_conv1d(
-            inputs, kernel, biases, activation=fused, name=name, **options
+            inputs, kernel, biases, activation=fused, algorithm=algorithm, name=name, **options
         ),
         activation,
     )

@@ -4,7 +4,6 @@ import tensorflow as tf
 
 from diffops.ops._tensors import Extent, extents, widen
 from diffops.ops.activation.portable import finish
-from diffops.ops.conv1d.stock import convolve
 
 
 def conv1d(
@@ -38,9 +37,9 @@ def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -
     # Conv2D leaves the kernel's gradient unwritten if its output is empty and its input is not, so
     # a causal sequence that may be empty gets a spare position.
     spare = padding == "causal" and not inputs.shape[1]
-    output = convolve(
-        _with_blank(rows) if spare else rows, kernel, [], strides=stride, padding=padding
-    )
+    if padding == "causal":
+        rows = tf.pad(rows, [[0, 0], [kernel.shape[0] - 1, int(spare)], [0, 0]])
+    output = tf.nn.convolution(rows, kernel, stride, "SAME" if padding == "same" else "VALID")
     return output[:, : (width + stride - 1) // stride] if spare else output
 
 

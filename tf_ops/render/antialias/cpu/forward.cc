@@ -144,7 +144,7 @@ namespace diffops::render::antialias {
 
 template <class T>
 void Antialias(const Cpu& cpu, const Scene<T>& scene, T* pixels, T* uncovered) {
-  if (cpu.refuses_bad_values) RefuseIndicesPastTheEnd(scene);
+  RefuseIndicesPastTheEnd(scene);
   DIFFOPS_DISPATCH(ForwardOfImages<T>)(cpu, scene, pixels, uncovered);
 }
 

@@ -1,6 +1,7 @@
 // Antialiased pixels on the GPU, for every call with `antialias=True`. The kernels of passes.cuh
 // find each face's share of each pixel, and this sums their colours by area.
 #include "tf_ops/render/antialias/gpu/passes.cuh"
+#include "tf_ops/render/common/gpu/bad_faces.cuh"
 
 namespace diffops::render::antialias {
 namespace {
@@ -153,6 +154,10 @@ void Antialias(const Gpu& gpu, const Scene<T>& scene, T* pixels, T* uncovered) {
   Arena arena(gpu.scratch);
   const ForwardSink<T> sink = {pixels, uncovered};
   RunPasses(gpu, scene, Workspace<T>(scene, arena), sink);
+  const int64_t count = scene.batch * scene.pixels();
+  MarkBadFaces(
+      gpu, scene,
+      {{FloatBytes::Of(pixels, count * scene.channels), FloatBytes::Of(uncovered, count)}});
 }
 
 template void Antialias(const Gpu&, const Scene<float>&, float*, float*);

@@ -3,6 +3,7 @@
 
 #include "tf_ops/core/gpu/atomic_sums.cuh"
 #include "tf_ops/core/gpu/subtotals.cuh"
+#include "tf_ops/render/common/gpu/bad_faces.cuh"
 #include "tf_ops/render/common/scene.h"
 
 namespace diffops::render {
@@ -88,6 +89,10 @@ void SumToMesh(const Gpu& gpu, const Scene<T>& scene, const MeshOutputs<T>& io, 
   } else {
     add_by(AnySums<T>::kAtomic);
   }
+  MarkBadFaces(gpu, scene,
+               {{FloatBytes::Of(io.vertices, io.vertex_elements),
+                 FloatBytes::Of(io.colors, io.color_elements)},
+                {!vertex_stride, !color_stride}});
 }
 
 }  // namespace diffops::render

@@ -194,7 +194,7 @@ int64_t RasteriseScratch(const Cpu&, const Scene<T>& scene) {
 template <class T>
 void Rasterise(const Cpu& cpu, const Scene<T>& scene, const RenderTarget<T>& out) {
   const bool skipped = DIFFOPS_DISPATCH(RasteriseImages<T>)(cpu, scene, out);
-  if (skipped && cpu.refuses_bad_values) RefuseIndicesPastTheEnd(scene);
+  if (skipped) RefuseIndicesPastTheEnd(scene);
 }
 
 template int64_t RasteriseScratch(const Cpu&, const Scene<float>&);

@@ -1,6 +1,7 @@
 // Draws colours or fragments on the GPU, for every call without antialiasing. It is a
 // visibility-buffer rasteriser: draw.cuh finds each pixel's face, and write_pixels.cuh then shades
 // it once.
+#include "tf_ops/render/common/gpu/bad_faces.cuh"
 #include "tf_ops/render/rasterise/gpu/draw.cuh"
 #include "tf_ops/render/rasterise/gpu/write_pixels.cuh"
 
@@ -128,6 +129,10 @@ void Rasterise(const Gpu& gpu, const Scene<T>& scene, const RenderTarget<T>& out
   } else {
     Draw<T, 0>(gpu, scene, NoPeel(), out);
   }
+  const int64_t pixels = scene.batch * scene.pixels();
+  const FloatBytes image = out.barycentrics ? FloatBytes::Of(out.barycentrics, 3 * pixels)
+                                            : FloatBytes::Of(out.pixels, pixels * scene.channels);
+  MarkBadFaces(gpu, scene, {{image, FloatBytes::Of(out.depths, pixels)}, {}, out.face_ids});
 }
 
 template int64_t RasteriseScratch(const Gpu&, const Scene<float>&);

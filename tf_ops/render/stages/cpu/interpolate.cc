@@ -30,8 +30,8 @@ DIFFOPS_INLINE void ForEachRun(const FaceId* ids, int shift, int64_t begin, int6
 
 // kChannels is 0 if it is not known at compile time.
 template <int kChannels, class T>
-void InterpolateSamples(const Cpu& cpu, const Scene<T>& scene, const Samples<T>& samples,
-                        int64_t image, int64_t begin, int64_t end, T* __restrict output) {
+void InterpolateSamples(const Scene<T>& scene, const Samples<T>& samples, int64_t image,
+                        int64_t begin, int64_t end, T* __restrict output) {
   const int64_t channels = kChannels ? kChannels : scene.channels;
   const Mesh<T> mesh = scene.MeshOf(image);
   const T *weights = samples.weights[image], *background = scene.background[image];
@@ -48,7 +48,7 @@ void InterpolateSamples(const Cpu& cpu, const Scene<T>& scene, const Samples<T>&
       std::copy(background + first * channels, background + last * channels,
                 output + first * channels);
     } else {
-      if (id >= scene.face_count && cpu.refuses_bad_values) {
+      if (id >= scene.face_count) {
         Refuse("`faces` must have a row for every face of the fragments, got ", scene.face_count,
                " rows and face id ", id, ".");
       }
@@ -67,7 +67,7 @@ void InterpolateImages(const Cpu& cpu, const Scene<T>& scene, const Samples<T>& 
   const int64_t size = scene.pixels();
   cpu.ParallelRanges(scene.batch * size, 65536 / scene.channels, [&](int64_t at, int64_t end) {
     for (int64_t image = at / size; image * size < end; ++image) {
-      interpolate(cpu, scene, samples, image, std::max<int64_t>(at - image * size, 0),
+      interpolate(scene, samples, image, std::max<int64_t>(at - image * size, 0),
                   std::min(end - image * size, size), output + image * size * scene.channels);
     }
   });
@@ -133,7 +133,7 @@ namespace diffops::render::stages {
 
 template <class T>
 void Interpolate(const Cpu& cpu, const Scene<T>& scene, const Samples<T>& samples, T* output) {
-  if (cpu.refuses_bad_values) RefuseIndicesPastTheEnd(scene);
+  RefuseIndicesPastTheEnd(scene);
   DIFFOPS_DISPATCH(InterpolateImages<T>)(cpu, scene, samples, output);
 }
 

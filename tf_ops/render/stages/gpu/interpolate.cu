@@ -8,7 +8,7 @@ namespace diffops::render::stages {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kUncovered = -1, kInvalid = -2;  // In place of a first vertex.
+constexpr int kUncovered = -1, kPadding = -2, kInvalid = -3;  // In place of a first vertex.
 
 // A lane looks up one sample, and passes it to whichever lanes write its channels. kChannels is 0
 // if it is not known at compile time.
@@ -27,7 +27,9 @@ __global__ void __launch_bounds__(kThreads)
   if (id >= 0) {
 #pragma unroll
     for (int i = 0; i < 3; ++i) weights[i] = samples.weights[image][3 * (start + lane) + i];
-    if (id >= scene.face_count || !mesh.Indices(id, index)) index[0] = kInvalid;
+    if (id >= scene.face_count || !mesh.Indices(id, index)) {
+      index[0] = id >= scene.face_count || mesh.IsPastTheEnd(id) ? kInvalid : kPadding;
+    }
   }
   const int64_t first = int64_t{start} * channels;
   output += image * scene.pixels() * channels + first;
@@ -50,7 +52,8 @@ __global__ void __launch_bounds__(kThreads)
     output[at] = vertex[0] >= 0 ? Weigh(weight, of(0), of(1), of(2))
                  : vertex[0] == kUncovered && scene.background.data
                      ? __ldg(scene.background[image] + first + at)
-                     : 0;
+                 : vertex[0] == kInvalid ? T(NAN)
+                                         : 0;
   }
 }
 
