@@ -185,7 +185,9 @@ def test_the_gradient_op_trusts_no_face_id(eager, rng, vertex_count):
     scene[3] += 2**30
     ids = rng.choice([-(2**63), -2, -1, 0, 1, 2**32, 2**63 - 1], (2, 4, 5))
     gradients = eager(kernels.diffops_rasterise_mesh_grad, *scene, ids, scene[0] + 1)
-    assert_all_close(gradients, scene[1:3], 0)
+    expected = np.nan if eager.device == "gpu" else 0  # A GPU reports the faces' indices.
+    for gradient, like in zip(gradients, scene[1:3], strict=True):
+        np.testing.assert_array_equal(gradient, np.full(like.shape, expected))
     with refused("`face_ids` must have shape"):
         eager(kernels.diffops_rasterise_mesh_grad, *scene, ids[:1], scene[0])
 
