@@ -61,7 +61,7 @@ def standalone_headers(name, families):
             name = header + "_alone",
             srcs = [header] + _headers_of(families),
             outs = checks[-1:],
-            cmd = "'%s' %s -w -arch=compute_%s -ptx -x cu $(location %s) -o $@" %
+            cmd = "'%s' %s -w -DDIFFOPS_USES_WGMMA -arch=compute_%s -ptx -x cu $(location %s) -o $@" %
                   (NVCC, " ".join(_LANGUAGE), CUDA_ARCHS[-1], header),
             message = "Checking CUDA header",
         )
