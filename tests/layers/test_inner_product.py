@@ -165,6 +165,20 @@ def test_reloads_in_a_new_process(device, rng, tmp_path, state):
     assert_reloads(model, [inputs], tmp_path)
 
 
+needs_configs = pytest.mark.skipif(
+    not hasattr(keras.quantizers, "Int8QuantizationConfig"), reason="needs Keras 3.13"
+)
+
+
+@needs_configs
+def test_a_config_with_quantizers_of_its_own_is_refused():
+    layer = InnerProduct(4)
+    layer.build((None, 4))
+    with pytest.raises(NotImplementedError, match="no quantizers of its own"):
+        layer.quantize(config=keras.quantizers.Int8QuantizationConfig(activation_quantizer=None))
+
+
+@needs_configs
 def test_a_default_config_is_accepted_when_keras_has_seen_its_address():
     config = keras.quantizers.Int8QuantizationConfig()
     with ObjectSharingScope():  # As while a model loads.
@@ -192,8 +206,6 @@ def test_refuses_lora_other_modes_and_bad_calibration(rng):
         layer.enable_lora(2)
     with pytest.raises(NotImplementedError, match="must be 'int8', got 'int4'"):
         layer.quantize("int4")
-    with pytest.raises(NotImplementedError, match="no quantizers of its own"):
-        layer.quantize(config=keras.quantizers.Int8QuantizationConfig(activation_quantizer=None))
     with refused("needs a quantized layer"):
         layer.calibrate([1.0])
     layer.quantize("int8")
