@@ -63,7 +63,7 @@ if (
     and Path("/dev/nvidiactl").exists()
 ):
     warnings.warn(
-        "This build of diffops is CPU-only. To use the GPU, install the CUDA toolkit (nvcc) and "
-        "build diffops again.",
+        "This build of diffops is CPU-only. To use the GPU, install diffops again on this machine, "
+        "from its source.",
         stacklevel=2,
     )

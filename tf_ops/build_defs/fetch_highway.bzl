@@ -25,7 +25,7 @@ def _from_release(ctx):
     ).success
 
 def _from_conda_forge(ctx):
-    if not install_from_conda_forge(ctx, "libhwy=" + _VERSION, "env"):
+    if not install_from_conda_forge(ctx, ["libhwy=" + _VERSION], "env"):
         return False
     ctx.delete("include")  # The failed download leaves it, empty.
     ctx.symlink("env/include", "include")
