@@ -9,7 +9,7 @@ from diffops._library import ask
 
 
 class Batch(Enum):
-    """How an argument holds the examples of a batch, as `Axes::Batch` in tf_ops/core/shape.h."""
+    """How an argument holds a batch's examples, as `Axes::Batch` in tf_ops/core/argument.h."""
 
     NONE = 0  # The whole batch shares it.
     EQUAL = 1  # One axis, of the same size in every argument.
