@@ -75,21 +75,22 @@ def test_a_crowded_scene_is_close_to_the_exact_one(eager, rng, make, dtype):
     assert distance(vertices.T @ to_colors, vertices.T @ exact[2]) < 0.01
 
 
-@pytest.mark.parametrize(("width", "tolerance"), [(3e-2, 0.05), (3e-3, 0.15), (1e-4, 0.08)])
-def test_hairs_have_the_gradient_of_their_width(eager, rng, width, tolerance):
-    """The last are a tenth as wide as the step between two samples.
-
-    The middle ones are about as wide as that, and so dense that they often show at neighbouring
-    samples, which hides the gap between them.
-    """
-    vertices, faces = scenes.hair(rng, 1500, width)
+@pytest.mark.parametrize(("count", "width"), [(1500, 3e-2), (1500, 3e-3), (1500, 1e-4), (9000, 5e-4)])
+def test_the_gradient_of_the_width_of_hairs_is_unbiased(eager, rng, count, width):
+    """From hairs that are many samples wide to those that most samples miss."""
+    vertices, faces = scenes.hair(rng, count, width)
+    vertices[:, :2] *= 0.9
     across = np.zeros_like(vertices)
     across[1::3] = vertices[1::3] - vertices[::3]
-    found, exact = (
-        (results(eager, vertices, np.ones((len(vertices), 3)), faces, 16, x)[1] * across).sum()
-        for x in (1, 32)
-    )
-    assert found == pytest.approx(exact, rel=tolerance)
+
+    def widening(shift, side):
+        scene = np.zeros((side, side, 1)), vertices + np.r_[shift, 0, 0], 0.5 - vertices[:, 2:3]
+        found = eager.with_gradients(draw, *map(np.float32, scene), faces, grad=scene[0] + 1)
+        return (found[2] * across).sum() / side**2
+
+    ratios = np.array([widening(x, 16) for x in rng.uniform(-0.15, 0.15, (16, 2))])
+    ratios /= widening([0, 0], 512)
+    assert ratios.mean() == pytest.approx(1, abs=0.03) and ratios.std() < 0.08
 
 
 def test_an_intersection_of_dense_sheets_has_its_gradient_in_depth(eager, rng):

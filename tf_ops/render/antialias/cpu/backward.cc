@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "tf_ops/render/antialias/cpu/backward.cc"
 #include "hwy/foreach_target.h"
 #include "tf_ops/render/antialias/cpu/band-inl.h"
+#include "tf_ops/render/antialias/cpu/scan_pushes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diffops::render::antialias::HWY_NAMESPACE {
@@ -60,43 +61,26 @@ class BackwardSink {
     }
   }
 
-  void Add(PixelPlace place, const Square<T>& square, const Scanner<T>& scanner) {
-    const ScannedFaces faces = {*this, scanner, place, BackgroundLoss<0>(place)};
-    const T base = BaseLoss(scanner.lines, scanner.Shown(0), scanner.Farthest(), faces);
-    for (int line = 0; line < kScanLines; ++line) {
-      PushScanLine(scanner.lines, line, scanner.Shown(line), 0, kLineSamples, square, faces, base);
+  bool Add(PixelPlace place, const Square<T>& square, Scanner<T>& scanner) {
+    int index[3];
+    if (scanner.lines.level == 0) {
+      scanner.ForEachShare([&](const auto& slot, const Share<T>& share) HWY_ATTR {
+        mesh_.Indices(slot.face, index);
+        AddColors(place, index, share.area, slot.planes.WeightsAt(share.x, share.y));
+      });
     }
+    const auto losses_of = [&](int face, T(&loss)[3]) HWY_ATTR {
+      mesh_.Indices(face, index);
+      for (int k = 0; k < 3; ++k) loss[k] = Loss<0>(place, index[k]);
+    };
+    const auto add = [&](int face, const CornerGradients<T>& gradients) HWY_ATTR {
+      mesh_.Indices(face, index);
+      AddCorners(index, gradients);
+    };
+    return scan_pushes_.Push(mesh_, scanner, square, BackgroundLoss<0>(place), losses_of, add);
   }
 
  private:
-  // As PushScanLine takes them.
-  struct ScannedFaces {
-    BackwardSink& sink;
-    const Scanner<T>& scanner;
-    PixelPlace place;
-    T behind;
-
-    DIFFOPS_INLINE ScannedFace<T> Load(int slot) const {
-      if (slot == kNoFace) return {false, {}, {}, {behind}};
-      const auto& [planes, index] = scanner.slots[slot];
-      const auto loss = [&](int vertex) HWY_ATTR { return sink.Loss<0>(place, vertex); };
-      return {true,
-              {index[0], index[1], index[2]},
-              planes,
-              {loss(index[0]), loss(index[1]), loss(index[2])}};
-    }
-
-    DIFFOPS_INLINE Corners<T> CornersOf(const ScannedFace<T>& face) const {
-      return BroadcastCorners<T>(sink.mesh_, face.index);
-    }
-
-    DIFFOPS_INLINE void Add(const ScannedFace<T>& face, const Share<T>& share,
-                            const CornerGradients<T>& gradients) const {
-      sink.AddCorners(face.index, gradients);
-      sink.AddColors(place, face.index, share.area, face.planes.WeightsAt(share.x, share.y));
-    }
-  };
-
   DIFFOPS_INLINE void AddCorners(const int (&index)[3], const CornerGradients<T>& gradients) {
     for (int i = 0; i < 3; ++i) {
       for (int k = 0; k < 4; ++k) sums_.vertices[int64_t{4} * index[i] + k] += gradients.of[i][k];
@@ -169,6 +153,7 @@ class BackwardSink {
   const int64_t width_, channels_;
   const T *const background_, *const grad_;
   TaskSums<T>& sums_;
+  ScanPushes<T> scan_pushes_;
 };
 
 template <class T>

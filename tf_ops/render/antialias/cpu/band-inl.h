@@ -54,7 +54,7 @@ struct PixelFaces {
 
 // For each tile, calls sink.Skip(tile) if no face comes near. Otherwise calls sink.Begin(tile),
 // then sink.Add(UnoccludedFaces) and sink.Add(place, square, PixelFaces or Scanner), and then
-// sink.End(tile).
+// sink.End(tile). Given a Scanner, it returns whether it needs the next level.
 template <class T, class Sink>
 class Band {
   using V = Lanes<T>;
@@ -243,20 +243,20 @@ class Band {
     return true;
   }
 
-  // Calls body(first, faces) with vectors of the entries' faces.
+  // Calls body(first, ids, faces) with vectors of the entries' faces.
   template <class Body>
   DIFFOPS_INLINE void ForEachListed(const ListEntry<T>* entries, int count, Body body) const {
     for (int first = 0; first < count; first += kCount) {
       int ids[kCount];
       for (int i = 0; i < kCount; ++i)
         ids[i] = first + i < count ? entries[first + i].face : kNoFace;
-      body(first, FaceLanes<T>(mesh_, ids));
+      body(first, ids, FaceLanes<T>(mesh_, ids));
     }
   }
 
   HWY_NOINLINE bool HasManyOutlines(int x, int y, const ListEntry<T>* entries, int count) const {
     OutlineCounts outlines = {};
-    ForEachListed(entries, count, [&](int, const FaceLanes<T>& faces) HWY_ATTR {
+    ForEachListed(entries, count, [&](int, const int*, const FaceLanes<T>& faces) HWY_ATTR {
       const Contact<T, V> contact(faces.corners, SquareAt(V(x), V(y)));
       ForEachBit(faces.valid, [&](int i) HWY_ATTR {
         outlines.AddFace(
@@ -270,13 +270,14 @@ class Band {
 
   HWY_NOINLINE void Clip(PixelPlace place, const ListEntry<T>* entries, int count) {
     if (slots_.size() < size_t(count)) slots_.resize(count), boxes_.resize(count);
-    ForEachListed(entries, count, [&](int first, const FaceLanes<T>& lanes) HWY_ATTR {
-      const PlanesByLane<T> planes(
-          PlanesToCompare<T>(lanes.corners, SquareAt(V(place.x), V(place.y))));
-      ForEachBit(lanes.valid, [&](int i) HWY_ATTR {
-        slots_[first + i].planes = planes[i], slots_[first + i].face = entries[first + i].face;
-      });
-    });
+    ForEachListed(entries, count,
+                  [&](int first, const int* ids, const FaceLanes<T>& lanes) HWY_ATTR {
+                    const PlanesByLane<T> planes(
+                        PlanesToCompare<T>(lanes.corners, SquareAt(V(place.x), V(place.y))));
+                    ForEachBit(lanes.valid, [&](int i) HWY_ATTR {
+                      slots_[first + i].planes = planes[i], slots_[first + i].face = ids[i];
+                    });
+                  });
     const PixelFaces<T> faces = {count, slots_.data(), boxes_.data()};
     ClipperStorage<T> storage;
     Clipper<T> clipper(storage);
@@ -304,26 +305,33 @@ class Band {
     in_order_.assign(entries, entries + count);
     std::sort(in_order_.begin(), in_order_.end(),
               [](const ListEntry<T>& a, const ListEntry<T>& b) { return a.face < b.face; });
-    scanner_.Begin(x, y, Sink::kIsBackward);
-    ForEachListed(in_order_.data(), count, [&](int, const FaceLanes<T>& faces) HWY_ATTR {
-      scanner_.Draw(faces, faces.valid, SquareAt(V(x), V(y)));
+    ScanLevels(x, y, [&](const Square<V>& square) HWY_ATTR {
+      ForEachListed(in_order_.data(), count,
+                    [&](int, const int* ids, const FaceLanes<T>& faces)
+                        HWY_ATTR { scanner_.Draw(ids, faces, faces.valid, square); });
     });
-    AddScanned(x, y);
   }
 
   HWY_NOINLINE void ScanUnlisted(int x, int y) {
-    scanner_.Begin(x, y, Sink::kIsBackward);
-    const Square<V> square = SquareAt(V(x), V(y));
-    ForEachAtPixel(x, y, 1, [&](const int*, const FaceLanes<T>& faces) HWY_ATTR {
-      const uint32_t lanes = faces.valid & Contact<T, V>(faces.corners, square).touches.Bits();
-      if (lanes) scanner_.Draw(faces, lanes, square);
-      return true;
+    ScanLevels(x, y, [&](const Square<V>& square) HWY_ATTR {
+      ForEachAtPixel(x, y, 1, [&](const int* ids, const FaceLanes<T>& faces) HWY_ATTR {
+        const uint32_t lanes = faces.valid & Contact<T, V>(faces.corners, square).touches.Bits();
+        if (lanes) scanner_.Draw(ids, faces, lanes, square);
+        return true;
+      });
     });
-    AddScanned(x, y);
   }
 
-  HWY_NOINLINE void AddScanned(int x, int y) {
-    sink_.Add({x, y, scanner_.Closed()}, Square<T>::At(x, y, scene_, shift_), scanner_);
+  template <class Draw>
+  DIFFOPS_INLINE void ScanLevels(int x, int y, Draw draw) {
+    ScanLines<T> lines = {unsigned(x), unsigned(y), 0};
+    for (bool more = true; more; ++lines.level) {
+      scanner_.Begin(lines, Sink::kIsBackward && lines.level == 0);
+      draw(SquareAt(V(x), V(y)));
+      scanner_.End();
+      more = sink_.Add({x, y, !Sink::kIsBackward && scanner_.Closed()},
+                       Square<T>::At(x, y, scene_, shift_), scanner_);
+    }
   }
 
   const Scene<T>& scene_;

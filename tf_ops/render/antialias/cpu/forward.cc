@@ -60,24 +60,14 @@ class ForwardSink {
   void Add(PixelPlace place, const Square<T>&, const PixelFaces<T>& faces) {
     for (int i = 0; i < faces.count; ++i) {
       const auto& slot = faces.slots[i];
-      if (!(slot.share.area > 0)) continue;
-      int index[3];
-      mesh_.Indices(slot.face, index);
-      AddShare<0>(place, index, slot.share.area, slot.planes.WeightsAt(slot.share.x, slot.share.y));
+      if (slot.share.area > 0) AddFace(place, slot.face, slot.planes, slot.share);
     }
   }
 
-  void Add(PixelPlace place, const Square<T>&, const Scanner<T>& scanner) {
-    for (int line = 0; line < kScanLines; ++line) {
-      if (IsBorder(line)) continue;
-      const auto shown = scanner.Shown(line);
-      ForEachRun(shown, 1, 1 + kInnerSamples, [&](int first, int last) HWY_ATTR {
-        if (shown[first] == kNoFace) return;
-        const auto& slot = scanner.slots[shown[first]];
-        const Share<T> share = scanner.lines.ShareOf(line, first, last);
-        AddShare<0>(place, slot.index, share.area, slot.planes.WeightsAt(share.x, share.y));
-      });
-    }
+  bool Add(PixelPlace place, const Square<T>&, Scanner<T>& scanner) {
+    scanner.ForEachShare([&](const auto& slot, const Share<T>& share)
+                             HWY_ATTR { AddFace(place, slot.face, slot.planes, share); });
+    return false;
   }
 
   void End(const Tile& tile) {
@@ -97,6 +87,13 @@ class ForwardSink {
   template <class Body>
   void ForEachRow(const Tile& tile, Body body) const {
     for (int y = 0; y < tile.height; ++y) body((tile.top + y) * width_ + tile.left);
+  }
+
+  DIFFOPS_INLINE void AddFace(PixelPlace place, int face, const Planes<T>& planes,
+                              const Share<T>& share) {
+    int index[3];
+    mesh_.Indices(face, index);
+    AddShare<0>(place, index, share.area, planes.WeightsAt(share.x, share.y));
   }
 
   template <int kChannels>

@@ -37,27 +37,31 @@ class PlanesByLane {
 template <class T>
 class Scanner {
   using V = Lanes<T>;
+  using LineBits = unsigned __int128;  // One for each sample.
   static constexpr int kCount = V::kCount;
 
  public:
   struct Slot {
     Planes<T> planes;
-    int index[3];
+    int face;
   };
 
   ScanLines<T> lines;
+  ScanLine<T> line_at[kScanLines];
   PrivateVector<Slot> slots;  // The faces that have won a sample, in order.
 
-  void Begin(int x, int y, bool with_borders) {
+  void Begin(const ScanLines<T>& to_scan, bool with_borders) {
     lines_of_an_axis_ = with_borders ? kLinesOfAnAxis : kInnerLines;
-    lines = ScanLines<T>(x, y);
+    lines = to_scan;
+    for (int line = 0; line < kScanLines; ++line) line_at[line] = lines[line];
     slots.clear();
     std::fill_n(depths_, kScanLines * kLineSamples, T(1));
     std::fill(std::begin(shown_), std::end(shown_), kNoFace);
   }
 
   // The faces must come in order, so that the earlier keeps a tie.
-  DIFFOPS_INLINE void Draw(const FaceLanes<T>& faces, uint32_t lanes, const Square<V>& square) {
+  DIFFOPS_INLINE void Draw(const int* ids, const FaceLanes<T>& faces, uint32_t lanes,
+                           const Square<V>& square) {
     const Planes<V> planes = PlanesToCompare<T>(faces.corners, square);
     int ends[kScanLines][2][kCount];
     uint32_t crossed[kCount] = {};  // For each face, a bit for each line.
@@ -66,7 +70,7 @@ class Scanner {
       for (int line = axis * kLinesOfAnAxis; line < axis * kLinesOfAnAxis + lines_of_an_axis_;
            ++line) {
         V first, last;
-        chords.Samples(lines.Offset(line), first, last);
+        chords.Samples(line_at[line], first, last);
         const IntTag<T> d;
         const auto hit = hn::Le(ToInts(first), ToInts(last));
         hn::StoreU(ToInts(first), d, ends[line][0]), hn::StoreU(ToInts(last), d, ends[line][1]);
@@ -81,26 +85,67 @@ class Scanner {
       ForEachBit(crossed[i], [&](int line) HWY_ATTR {
         wins |= Fill(line, ends[line][0][i], ends[line][1][i], by_lane.LineOf(i, 3));
       });
-      if (wins)
-        slots.push_back({by_lane[i], {faces.index[0][i], faces.index[1][i], faces.index[2][i]}});
+      if (wins) slots.push_back({by_lane[i], ids[i]});
     });
+  }
+
+  // Follows the last Draw.
+  void End() {
+    for (int line = 0; line < kScanLines; ++line) {
+      const int* slots = shown_ + line * kLineSamples;
+      LineBits stays = 0;
+      DIFFOPS_UNROLL
+      for (int at = 0; at < kLineSamples; at += kCount) {
+        stays |= LineBits{EqualLanes<T>(slots + at, slots + at + 1)} << at;
+      }
+      run_ends_[line] = ~stays | LineBits{1} << (kLineSamples - 1);
+    }
   }
 
   // Each sample's slot, or kNoFace.
   struct Samples {
     const int* slots;
+    LineBits run_ends;
 
     DIFFOPS_INLINE int operator[](int sample) const { return slots[sample]; }
     DIFFOPS_INLINE int EndOfRun(int first, int end) const {
-      for (int at = first + 1; at < end; at += kCount) {
-        const uint32_t others = LanesHolding<T>(slots + at, slots[first]) ^ kEveryLane<T>;
-        if (others) return std::min(at + __builtin_ctz(others), end);
-      }
-      return end;
+      const LineBits rest = run_ends >> first;
+      const int length = uint64_t(rest) ? __builtin_ctzll(rest) : 64 + __builtin_ctzll(rest >> 64);
+      return std::min(first + length + 1, end);
     }
   };
 
-  DIFFOPS_INLINE Samples Shown(int line) const { return {shown_ + line * kLineSamples}; }
+  DIFFOPS_INLINE Samples Shown(int line) const {
+    return {shown_ + line * kLineSamples, run_ends_[line]};
+  }
+
+  // As NeedsNextLevel takes them.
+  int LoneSamples() const {
+    int count = 0;
+    for (int line = 0; line < kScanLines; ++line) {
+      const LineBits lone = (run_ends_[line] & run_ends_[line] << 1) << 1;
+      if (!IsBorder(line)) count += __builtin_popcountll(lone) + __builtin_popcountll(lone >> 64);
+    }
+    return count;
+  }
+
+  // Calls body(slot, share) for each face that is seen, at the first level.
+  template <class Body>
+  DIFFOPS_INLINE void ForEachShare(Body body) {
+    moments_.assign(slots.size() + 1, {});  // The background's come first.
+    for (int line = 0; line < kScanLines; ++line) {
+      if (IsBorder(line)) continue;
+      ForEachRun(Shown(line), 1, 1 + kInnerSamples, [&](int first, int last) HWY_ATTR {
+        const Share<T> run = line_at[line].ShareOf(first, last);
+        Share<T>& sum = moments_[Shown(line)[first] - kNoFace];
+        sum = {sum.area + run.area, sum.x + run.area * run.x, sum.y + run.area * run.y};
+      });
+    }
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const auto [area, x, y] = moments_[i + 1];
+      if (area > 0) body(slots[i], Share<T>{area, x / area, y / area});
+    }
+  }
 
   bool Closed() const {
     for (int line = 0; line < kScanLines; ++line) {
@@ -125,12 +170,14 @@ class Scanner {
  private:
   // Returns whether the next slot's face wins any of the samples from `first` to `last`.
   DIFFOPS_INLINE bool Fill(int line, int first, int last, const Line<T>& plane) {
-    const Line<T> on_line = lines.DepthOn(line, plane);
+    const ScanLine<T> scanned = line_at[line];
+    const Line<T> on_line = scanned.DepthOf(plane);
     const IntTag<T> d;
+    const auto slot = hn::Set(d, slots.size());
     bool any = false;
     for (int at = first & -kCount; at <= last; at += kCount) {
       const V sample = V(T(at)) + V(hn::Iota(typename V::Tag(), 0));
-      const V depth = MulAdd(V(on_line.x), lines.Position(sample), V(on_line.c));
+      const V depth = MulAdd(V(on_line.x), scanned.Position(sample), V(on_line.c));
       T* depths = depths_ + line * kLineSamples + at;
       int* shown = shown_ + line * kLineSamples + at;
       const V old = V::Load(depths);
@@ -138,13 +185,15 @@ class Scanner {
           (sample >= V(first)) & (sample <= V(last)) & (depth >= V(-1)) & (depth < old);
       Select(wins, depth, old).Store(depths);
       const auto taken = hn::Ne(ToInts(Select(wins, V(1), V(0))), hn::Zero(d));
-      hn::StoreU(hn::IfThenElse(taken, hn::Set(d, slots.size()), hn::LoadU(d, shown)), d, shown);
+      hn::StoreU(hn::IfThenElse(taken, slot, hn::LoadU(d, shown)), d, shown);
       any |= Any(wins);
     }
     return any;
   }
 
   int lines_of_an_axis_;
+  LineBits run_ends_[kScanLines];
+  PrivateVector<Share<T>> moments_;
   HWY_ALIGN T depths_[kScanLines * kLineSamples];
   HWY_ALIGN int shown_[kScanLines * kLineSamples + kCount];  // Padded, to read past the end.
 };

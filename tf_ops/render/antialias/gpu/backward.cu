@@ -137,41 +137,55 @@ struct BackwardSink {
     }
   }
 
-  // As PushScanLine takes them.
-  struct ScannedFaces {
-    const BackwardSink& sink;
-    const Scene<T>& scene;
-    const Pixel<T>& pixel;
-
-    __device__ __forceinline__ ScannedFace<T> Load(int id) const {
-      ScannedFace<T> face = {};
-      face.exists = id != kNoFace;
-      if (face.exists) {
-        pixel.mesh.Indices(id, face.index);
-        face.planes = FaceOnSquare<T, T>(CornersOf(face), pixel.square).planes;
-        sink.CornerLosses(scene, pixel, face.index, face.loss);
-      } else {
-        face.loss[0] = sink.BackgroundLoss(scene, pixel);
-      }
-      return face;
-    }
-
-    __device__ __forceinline__ Corners<T> CornersOf(const ScannedFace<T>& face) const {
-      return LoadCorners(pixel.mesh, face.index);
-    }
-
-    __device__ __forceinline__ void Add(const ScannedFace<T>& face, const Share<T>& share,
-                                        const CornerGradients<T>& gradients) const {
-      sink.sums.AddCorners(pixel.image, face.index, gradients);
-      sink.AddColors(scene, pixel, face.index, share.area, face.planes.WeightsAt(share.x, share.y));
-    }
+  struct ScannedRun : Run<T> {
+    int face, index[3];
   };
+
+  __device__ __forceinline__ ScannedRun LoadRun(const Scene<T>& scene, const Pixel<T>& pixel,
+                                                int face) const {
+    ScannedRun run = {};
+    run.face = face, run.has_face = face != kNoFace;
+    if (run.has_face) {
+      pixel.mesh.Indices(face, run.index);
+      run.planes = FaceOnSquare<T, T>(LoadCorners(pixel.mesh, run.index), pixel.square).planes;
+      CornerLosses(scene, pixel, run.index, run.loss);
+    } else {
+      run.loss[0] = run.loss[1] = run.loss[2] = BackgroundLoss(scene, pixel);
+    }
+    return run;
+  }
 
   __device__ __forceinline__ void AddScanned(const Scene<T>& scene, const Pixel<T>& pixel,
                                              const SampleRange<T>& range, bool) const {
-    const ScannedFaces faces = {*this, scene, pixel};
-    PushScanLine(range.lines, range.line, range.shown, range.begin, range.end, pixel.square, faces,
-                 BaseLoss(range.lines, range.all, range.farthest, faces));
+    const ScanLine<T> line = range.lines[range.line];
+    const T base = LoadRun(scene, pixel, range.all[range.farthest])
+                       .LossAt(range.lines[range.farthest / kLineSamples].At(
+                           T(range.farthest % kLineSamples)));
+    const auto add = [&](const Stretch<T>& stretch) {
+      ScannedRun run = LoadRun(scene, pixel, range.shown[stretch.begin]);
+      CornerGradients<T> own;
+      ForEachRun(range.shown, stretch.begin, stretch.stop(), [&](int first, int last) {
+        const bool has_next = last + 1 < stretch.stop();
+        const ScannedRun next = has_next ? LoadRun(scene, pixel, range.shown[last + 1]) : run;
+        run.first = first, run.last = last;
+        const RunGradient<T, T> gradient(line, stretch, pixel.square, run);
+        CornerGradients<T> theirs;
+        if (run.has_face) gradient.PushInside(base, own);
+        const auto share_a_position = [&] {
+          return ShareAPosition(LoadCorners(pixel.mesh, run.index),
+                                LoadCorners(pixel.mesh, next.index));
+        };
+        gradient.PushStep(next, has_next, run.face < next.face, share_a_position, own, theirs);
+        if (run.has_face) {
+          sums.AddCorners(pixel.image, run.index, own);
+          const Share<T> share = line.ShareOf(first, Min(last, stretch.end - 1));
+          AddColors(scene, pixel, run.index, stretch.spans_pixel ? share.area : 0,
+                    run.planes.WeightsAt(share.x, share.y));
+        }
+        run = next, own = theirs;
+      });
+    };
+    ForEachStretch(range.lines, range.line, range.begin, range.end, range.has_next_level, add);
   }
 };
 

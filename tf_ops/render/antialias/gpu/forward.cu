@@ -122,7 +122,7 @@ struct ForwardSink {
     for (int first = 0; first < max(scene.channels, 1); first += kChunk) {
       Sums sums;
       ForEachRun(range.shown, range.begin, range.end, [&](int from, int to) {
-        const Share<T> share = range.lines.ShareOf(range.line, from, to);
+        const Share<T> share = range.lines[range.line].ShareOf(from, to);
         const int face = range.shown[from];
         if (face == kNoFace || share.area == 0) return;
         sums.Add(scene, pixel, face, Weighed(pixel.PlanesOf(face), share), first);

@@ -81,6 +81,29 @@ DIFFOPS_INLINE Corners<V> BroadcastCorners(const Mesh<T>& mesh, const int (&inde
   return c;
 }
 
+// The gradients of a vector of faces, to be added lane by lane.
+template <class T>
+class GradientsByLane {
+ public:
+  DIFFOPS_INLINE explicit GradientsByLane(const CornerGradients<Lanes<T>>& gradients) {
+    for (int i = 0; i < 3; ++i) {
+      const auto& of = gradients.of[i];
+      hn::StoreInterleaved4(of[0].raw, of[1].raw, of[2].raw, of[3].raw, hn::ScalableTag<T>(),
+                            buffer_[i][0]);
+    }
+  }
+
+  DIFFOPS_INLINE void AddTo(T* to, int lane, int corner) const {
+    const hn::CappedTag<T, 4> d;
+    for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
+      hn::StoreU(hn::Add(hn::LoadU(d, to + k), hn::Load(d, buffer_[corner][lane] + k)), d, to + k);
+    }
+  }
+
+ private:
+  HWY_ALIGN T buffer_[3][Lanes<T>::kCount][4];
+};
+
 template <class T>
 struct FaceLanes {
   static constexpr int kCount = Lanes<T>::kCount;
@@ -131,20 +154,9 @@ struct FaceLanes {
   // Adds the gradients of some lanes to their vertices.
   DIFFOPS_INLINE void AddToVertices(const CornerGradients<Lanes<T>>& gradients, uint32_t lanes,
                                     TaskSums<T>& sums) const {
-    HWY_ALIGN T buffer[3][kCount][4];
-    for (int i = 0; i < 3; ++i) {
-      const auto& of = gradients.of[i];
-      hn::StoreInterleaved4(of[0].raw, of[1].raw, of[2].raw, of[3].raw, hn::ScalableTag<T>(),
-                            buffer[i][0]);
-    }
+    const GradientsByLane<T> by_lane(gradients);
     ForEachBit(lanes, [&](int lane) HWY_ATTR {
-      for (int i = 0; i < 3; ++i) {
-        const hn::CappedTag<T, 4> d;
-        T* to = sums.vertices + Row(i, lane, 4);
-        for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
-          hn::StoreU(hn::Add(hn::LoadU(d, to + k), hn::Load(d, buffer[i][lane] + k)), d, to + k);
-        }
-      }
+      for (int i = 0; i < 3; ++i) by_lane.AddTo(sums.vertices + Row(i, lane, 4), lane, i);
     });
     sums.Added(kCount, [&](int lane, int corner) { return index[corner][lane]; });
   }
