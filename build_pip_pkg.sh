@@ -1,11 +1,11 @@
 #!/bin/bash
-# Writes one wheel to dist/. With --release, it covers every GPU from sm_75 to the newest that nvcc
-# knows. It builds against the TensorFlow that python3 imports, or else against a fetched one.
+# Writes one wheel to dist/. It builds against the TensorFlow that python3 imports, or else against
+# a fetched one. With --release, the wheel serves every supported TensorFlow and GPU.
 set -euo pipefail
 cd "$(dirname "$0")"
 case "$*" in
   "") ;;
-  --release) export DIFFOPS_CUDA_ARCHS=all ;;
+  --release) exec scripts/release.sh ;;
   *) echo "usage: $0 [--release]" >&2 && exit 2 ;;
 esac
 

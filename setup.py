@@ -13,10 +13,11 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
-PACKAGE_FILES = ("_diffops.so", "_build_info.json")
 RELEASES = runpy.run_path(str(ROOT / "python/diffops/_releases.py"))
 # pip hides the user's packages from an isolated build through these two variables.
 UNISOLATED = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+# Folders that each hold a TensorFlow, for a wheel that serves several.
+SERVED = os.environ.get("DIFFOPS_TENSORFLOWS", "").split(os.pathsep)
 
 
 def users_tensorflow() -> str:
@@ -29,7 +30,7 @@ def users_tensorflow() -> str:
 
 
 # Without one, the build takes the newest, which is also what the extras install.
-HAS_TENSORFLOW = bool(users_tensorflow())
+HAS_TENSORFLOW = any(SERVED) or bool(users_tensorflow())
 FETCHED_TENSORFLOW = [
     f"{name}=={RELEASES['SUPPORTED'][-1]}.*; platform_machine {comparison} 'x86_64'"
     for name, comparison in (("tensorflow-cpu", "=="), ("tensorflow", "!="))
@@ -38,21 +39,28 @@ FETCHED_TENSORFLOW = [
 
 class BuildWithBazel(build_ext):
     def run(self) -> None:
-        subprocess.run(
-            ["bash", ROOT / "scripts/bazel.sh", "build", "//:package_files"],
-            env={
-                **(UNISOLATED if HAS_TENSORFLOW else os.environ),
-                "DIFFOPS_PYTHON": sys.executable,
-            },
-            check=True,
-        )
         in_source = self.inplace or self.editable_mode
         package = (ROOT / "python" if in_source else Path(self.build_lib)) / "diffops"
         package.mkdir(parents=True, exist_ok=True)
-        for name in PACKAGE_FILES:
-            (package / name).unlink(missing_ok=True)
-            shutil.copyfile(ROOT / "bazel-bin" / name, package / name)
-        archs = json.loads((package / "_build_info.json").read_text())["cuda_archs"]
+        for stale in package.glob("*.so"):
+            stale.unlink()
+        built = ROOT / "bazel-bin"
+        for folder in SERVED:
+            subprocess.run(
+                ["bash", ROOT / "scripts/bazel.sh", "build", "//:package_files"],
+                env={
+                    **(UNISOLATED if HAS_TENSORFLOW else os.environ),
+                    **({"PYTHONPATH": folder} if folder else {}),
+                    "DIFFOPS_PYTHON": sys.executable,
+                },
+                check=True,
+            )
+            info = json.loads((built / "_build_info.json").read_text())
+            glue = RELEASES["glue_of"](RELEASES["release_of"](info["tensorflow"]))
+            shutil.copyfile(built / "_glue.so", package / glue)
+        shutil.copyfile(built / "libdiffops_kernels.so", package / "libdiffops_kernels.so")
+        archs = info["cuda_archs"]
+        (package / "_build_info.json").write_text(json.dumps({"cuda_archs": archs}))
         gpus = "and " + ", ".join(f"sm_{arch}" for arch in archs) if archs else "only"
         print(f"diffops: built for the CPU {gpus}.")
 
@@ -69,6 +77,6 @@ class AnyPythonWheel(bdist_wheel):
 
 setup(
     setup_requires=[] if HAS_TENSORFLOW else FETCHED_TENSORFLOW,
-    ext_modules=[Extension("diffops._diffops", sources=[])],
+    ext_modules=[Extension("diffops.libdiffops_kernels", sources=[])],
     cmdclass={"build_ext": BuildWithBazel, "bdist_wheel": AnyPythonWheel},
 )

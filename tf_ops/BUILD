@@ -1,5 +1,13 @@
 load("//tf_ops/build_defs:op_family.bzl", "COPTS")
 
+# What the glue compiles against. It finds the definitions in libdiffops_kernels.so.
+cc_library(
+    name = "interface",
+    hdrs = ["all_ops.h"],
+    visibility = ["//tf_ops/glue:__pkg__"],
+    deps = ["//tf_ops/core:interface"],
+)
+
 cc_library(
     name = "all_ops",
     srcs = [

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import diffops.ops
-from diffops._library import BUILD_INFO, ask
+from diffops._library import BUILD_INFO, BUILT_FOR, ask
 from diffops.ops._checks import Check
 
 
@@ -53,7 +53,7 @@ def main() -> int:
     """Returns the exit status: 1 if a check failed."""
     print(f"diffops: {diffops.__version__}")
     print(f"Python: {platform.python_version()}")
-    print(f"TensorFlow: {tf.__version__} (diffops was built for {BUILD_INFO['tensorflow']})")
+    print(f"TensorFlow: {tf.__version__} (diffops was built for {', '.join(BUILT_FOR)})")
     print(f"Keras: {keras.__version__} ({keras.backend.backend()} backend)")
     print(f"NumPy: {np.__version__}")
     print(f"Platform: {platform.platform()}")

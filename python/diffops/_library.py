@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from diffops._releases import SUPPORTED, release_of, unsupported
+from diffops._releases import SUPPORTED, glue_of, release_of, unsupported
 
 try:
     import tensorflow as tf
@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
 
 RELEASE = release_of(tf.__version__)
 _PACKAGE = Path(__file__).parent
-_LIBRARY = str(_PACKAGE / "_diffops.so")
+BUILT_FOR = [release for release in SUPPORTED if (_PACKAGE / glue_of(release)).exists()]
 
 
 def _read_build_info() -> dict[str, Any]:
@@ -32,21 +32,21 @@ def _read_build_info() -> dict[str, Any]:
         ) from None
 
 
-def _load(built_for: str) -> Any:
+def _load() -> Any:
     if RELEASE not in SUPPORTED:
         raise ImportError(unsupported(tf.__version__))
-    if release_of(built_for) != RELEASE:
+    if RELEASE not in BUILT_FOR:
         raise ImportError(
-            f"diffops was built for TensorFlow {release_of(built_for)}, but TensorFlow "
+            f"diffops was built for TensorFlow {', '.join(BUILT_FOR)}, but TensorFlow "
             f"{tf.__version__} is installed. Build it again: in its checkout, or with its URL for "
             "the dot, run `python -m pip install --force-reinstall --no-deps --no-cache-dir .`"
         )
-    return tf.load_op_library(_LIBRARY)
+    return tf.load_op_library(str(_PACKAGE / glue_of(RELEASE)))
 
 
 BUILD_INFO = _read_build_info()
-kernels = _load(BUILD_INFO["tensorflow"])
-_exports = ctypes.CDLL(_LIBRARY)
+kernels = _load()
+_exports = ctypes.CDLL(str(_PACKAGE / "libdiffops_kernels.so"))
 
 
 def ask(function: str, *arguments: str) -> str:

@@ -8,6 +8,11 @@ def release_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def glue_of(release: str) -> str:
+    """The name of the library that joins the kernels to that release."""
+    return f"_glue_{release}.so"
+
+
 def unsupported(version: str) -> str:
     return (
         f"diffops needs TensorFlow {SUPPORTED[0]} to {SUPPORTED[-1]}, but TensorFlow {version} is "

@@ -1,1 +1,1 @@
-exports_files(["no_exports.lds"])
+exports_files(glob(["*.lds"]))

@@ -21,13 +21,19 @@ cc_library(
 )
 
 cc_library(
+    name = "interface",
+    hdrs = glob(["*.h"]),
+    defines = ["DIFFOPS_CUDA=%d" % (1 if CUDA_ARCHS else 0)],
+)
+
+cc_library(
     name = "core",
     srcs = ["op.cc"],
     hdrs = ["op.h"] + glob(["gpu/*.cuh"]),
     copts = COPTS,
-    defines = ["DIFFOPS_CUDA=%d" % (1 if CUDA_ARCHS else 0)],
     linkstatic = True,
     deps = [
+        ":interface",
         ":without_cuda",
         "@cuda//:runtime",
     ],

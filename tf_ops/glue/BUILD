@@ -11,9 +11,8 @@ cc_library(
     ],
     linkstatic = True,
     visibility = ["//:__pkg__"],
-    # The static CUDA runtime must be linked before TensorFlow, which exports the same names.
     deps = [
-        "//tf_ops:all_ops",
+        "//tf_ops:interface",
         "@tensorflow",
     ],
     alwayslink = True,
