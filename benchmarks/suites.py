@@ -18,6 +18,13 @@ from benchmarks.kernels import KernelTimer
 from benchmarks.workers import Figures, Job, Machine
 
 ROOT = Path(__file__).resolve().parent.parent
+# The batch of each whole model, on the CPU and on the GPU. Those from bert on need keras-hub.
+MODELS = {
+    **{"tiny_mlp": (32, 32), "mlp": (512, 512), "mlp-bf16": (512, 512), "sensor": (64, 64)},
+    **{"conformer": (2, 32), "conformer-bf16": (2, 32), "vocoder": (2, 32), "wav2vec2": (1, 8)},
+    **{"bert": (4, 64), "bert-bf16": (4, 64), "whisper": (1, 8), "moonshine": (1, 8)},
+    **{"dfine": (1, 8), "distilbert-int8": (4, 64)},
+}
 Make = Callable[[], Case]
 
 
@@ -76,6 +83,19 @@ class Suites:
         for name in [] if self.kernels_only else ["convolutions", "encoder"]:
             for contender in "diffops", "diffops, XLA", "stock", "stock, XLA":
                 yield Job(name, contender, partial(self._step, name, contender))
+
+    def models(self) -> Iterator[Job]:
+        for name in [] if self.kernels_only else MODELS:
+            for xla in False, True:
+                yield Job(name, "diffops" + ", XLA" * xla, partial(self._model, name, xla))
+
+    def _model(self, row: str, xla: bool, machine: Machine) -> Figures:
+        from benchmarks import models, wall_time
+
+        wall_time.start(self.on_gpu, True)
+        batch = MODELS[row][self.on_gpu]
+        figures = wall_time.milliseconds(machine, models.contenders(row, batch, xla))
+        return {"work": f"{batch}", **figures}
 
     def _wall_jobs(self, row: str, op: Op, make: Make, by_reference: bool) -> Iterator[Job]:
         """XLA can take minutes over stock ops, so it has a job of its own."""

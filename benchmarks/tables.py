@@ -98,6 +98,16 @@ def training(rows: Rows) -> Table:
         ]
 
 
+def models(rows: Rows) -> Table:
+    yield ["Model", "Batch", "Stock", "Speed-up", "Stock, XLA", "Speed-up"]
+    for name, row in rows.items():
+        line = [f"`{name}`", row.get("work", "")]
+        for mode in "", ", XLA":
+            stock = _times(row, f"stock{mode}")
+            line += [passes(stock), _speed_ups(_ratios(stock, _times(row, f"diffops{mode}")))]
+        yield line
+
+
 def markdown(suite: str, rows: Rows) -> str:
     """Leaves out the columns that have no figures."""
     header, *lines = globals()[suite](rows)

@@ -31,6 +31,18 @@ def convolution(normal: Callable[..., Any], other_layout: bool, *sizes: Any) -> 
     return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
 
 
+def transposed(normal: Callable[..., Any], other_layout: bool, *sizes: int) -> list[Step]:
+    """The peer is spared the bias."""
+    batch, width, ins, outs, taps, stride = sizes
+    layout = torch.channels_last if other_layout else torch.contiguous_format
+    shapes = (batch, ins, 1, width), (ins, outs, 1, taps)
+    tensors = [normal(shape).contiguous(memory_format=layout).requires_grad_() for shape in shapes]
+    options = (1, stride), (0, (taps - stride) // 2)
+    forward = partial(torch.nn.functional.conv_transpose2d, *tensors, None, *options)
+    grad = torch.randn_like(forward())
+    return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
+
+
 def product(normal: Callable[..., Any], other_layout: bool, *sizes: int) -> list[Step]:
     rows, depth, outputs = sizes
     inputs, bias, grad = normal(rows, depth), normal(outputs), normal(rows, outputs)

@@ -32,6 +32,9 @@ def make_model() -> keras.Model:
     layers, ops = diffops.layers, keras.ops
     signal = keras.Input((10, 4))
     hidden = layers.Conv1D(WIDTH, 8, activation="tanh", name="conv1d")(signal)
+    spread = layers.DepthwiseConv1D(2, padding="causal", name="depthwise")(hidden)
+    shorter = layers.SeparableConv1D(WIDTH, 2, name="separable")(spread)
+    hidden = hidden + layers.Conv1DTranspose(WIDTH, 2, name="transposed")(shorter)
     moves = layers.InnerProduct(4, activation="tanh", name="vertices")(hidden)
     corners = np.array([[-0.8, -0.7, 0, 1], [0.8, -0.6, 0, 1], [0.1, 0.8, 0, 1]], np.float32)
     blank = ops.zeros_like(signal[:, :1, :1])

@@ -1,6 +1,6 @@
 """Writes what later releases must still load and match, into tests/data/released.
 
-It only adds: the schemas of ops that are not in schemas/ yet, and the models of a version that has
+It only adds: the schemas of ops that are not in schemas/ yet, and the models of a release that has
 no folder yet. Run it after adding an op, and for a release. Write a release's models with the
 oldest Keras that it supports, since Keras does not load the files of its later versions.
 """
@@ -62,8 +62,9 @@ def make_model(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> keras
     scene = [inputs[name] for name in ("background", "vertices", "colors", "faces")]
     sharp, smooth = layers.Rasterise()(scene), layers.Rasterise(antialias=True)(scene)
     maps = [sharp, layers.DCNv4(groups=2, strides=2)(smooth)]
-    # "auto" may choose TensorFlow's own convolution, and leave ours out of the graph.
-    query = layers.Conv1D(4, 3, activation="gelu", algorithm="direct")(inputs["signal"])
+    query = layers.Conv1D(4, 3, activation="gelu")(inputs["signal"])
+    query = layers.DepthwiseConv1D(2, padding="causal", masking=True)(query)
+    query = layers.Conv1DTranspose(4, 2)(layers.SeparableConv1D(4, 2)(query))
     seen = layers.DeformableAttention(2, 2, 2)(query, maps, inputs["references"])
     # It reads an input, so that no device's rounding can tip a value into the next int8 step.
     quantized = layers.InnerProduct(3)
@@ -126,7 +127,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=RELEASED)
     folder = parser.parse_args().folder
     print("Added schemas:", ", ".join(add_schemas(folder / "schemas")) or "none")
-    if not (folder / diffops.__version__).exists():
+    if "dev" not in diffops.__version__ and not (folder / diffops.__version__).exists():
         with tf.device("/cpu:0"):
             write_models(folder / diffops.__version__)
         print("Added the models of", diffops.__version__)

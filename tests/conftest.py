@@ -34,6 +34,7 @@ def pytest_addoption(parser):
         help="test on this device alone, and fail if it is missing (default: all present)",
     )
     parser.addoption("--huge", action="store_true", help="also run tests that need 60 GB")
+    parser.addoption("--require-hub", action="store_true", help="fail, not skip, without keras-hub")
     parser.addoption("--require-opengl", action="store_true", help="fail, not skip, without OpenGL")
     parser.addoption(
         "--require-meshes", action="store_true", help="fail, not skip, without assimp-testmodels"

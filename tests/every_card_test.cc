@@ -51,6 +51,7 @@ int64_t DrawSize(const std::string& name) {
                                                        {"groups", {1, 1, 1, 1, 2, 8, 64, 512}},
                                                        {"kernel_size", {1, 3, 3, 5, 7}},
                                                        {"padding", {0, 1, 2}},
+                                                       {"output_padding", {-1, -1, 0, 1}},
                                                        {"moves", {0, 4}},
                                                        {"largest_product", {128 * 128}}};
   return Pick(pools.count(name) ? pools.at(name) : sides);

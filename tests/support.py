@@ -115,6 +115,16 @@ def has_tensor_cores(device):
     return details["compute_capability"] >= (8, 0) and built >= 80
 
 
+def ops_of(function, inputs):
+    """The types of the ops in a new trace."""
+    traced = tf.function(lambda x: function(x)).get_concrete_function(
+        tf.nest.map_structure(tf.constant, inputs)
+    )
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return {node.op for node in nodes}
+
+
 def distance(actual, expected):
     """The length of the error, over that of what was expected."""
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)

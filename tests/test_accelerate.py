@@ -209,7 +209,7 @@ def test_leaves_what_it_cannot_replace_exactly(x, capsys):
     left[2].enable_lora(2)
     left[3].quantize("int8")
     fast = diffops.accelerate(model)
-    assert fast.layers == left and not fast.acceleration.replaced
+    assert list(map(type, fast.layers)) == list(map(type, left)) and not fast.acceleration.replaced
     assert fast.acceleration.left == {
         "subclass": "Doubled is a subclass, which may compute otherwise",
         "lora": "it has LoRA",
@@ -226,7 +226,7 @@ def test_warns_of_a_nested_subclassed_model(device, x):
     model = keras.Sequential([keras.Input((12, 4)), block, Dense(2, name="head")])
     with pytest.warns(UserWarning, match=r"subclassed model 'block' \(Block\)"):
         fast = diffops.accelerate(model)
-    assert fast.layers[0] is block and type(block.dense) is Dense
+    assert fast.layers[0].dense is block.dense and type(block.dense) is Dense
     assert list(fast.acceleration.left) == ["block"]
     assert list(fast.acceleration.replaced) == ["head"]
     assert_close(fast(x).numpy(), model(x).numpy(), CLOSE)
@@ -237,7 +237,9 @@ def test_refuses_other_kinds_of_model():
         pass
 
     for model in Block(), OwnTraining([Dense(2)]):
-        with pytest.raises(ValueError, match=f"got the subclassed model {type(model).__name__}"):
+        with pytest.raises(
+            ValueError, match=f"subclassed model {type(model).__name__}. Pass in_place"
+        ):
             diffops.accelerate(model)
     with pytest.raises(ValueError, match=r"`model` must be a Sequential or Functional.*got Dense"):
         diffops.accelerate(Dense(2))
@@ -251,6 +253,61 @@ def test_an_accelerated_copy_can_be_quantized_on_its_own(x):
     assert fast.get_layer("head").kernel.dtype == "int8"
     assert_close(fast(x).numpy(), expected, 2 / 127)
     np.testing.assert_array_equal(model(x), expected)
+
+
+def classifier():
+    inputs = keras.Input((12, 4))
+    hidden = keras.layers.SeparableConv1D(4, 3, name="conv")(
+        keras.layers.DepthwiseConv1D(2)(inputs)
+    )
+    hidden = keras.layers.Conv1DTranspose(4, 2)(hidden)
+    pooled = keras.layers.GlobalAveragePooling1D(name="pool")(hidden)
+    return keras.Model(inputs, Dense(2)(Doubled(3)(Dense(3, lora_rank=1)(Dense(3)(pooled)))))
+
+
+def test_a_part_of_each_model_runs_its_own_layers(x):
+    model = classifier()
+    fast = diffops.accelerate(model)
+    assert len(fast.acceleration.replaced) == 5
+    for each in fast, model:
+        part = keras.Model(each.input, [each.get_layer("pool").output, each.output])
+        assert part.get_layer("conv") is each.get_layer("conv")
+        assert_close(part(x)[1].numpy(), model(x).numpy(), CLOSE)
+
+
+@pytest.mark.parametrize("make", [classifier, nested_and_saveable])
+def test_weights_files_cross_both_ways(make, x, tmp_path):
+    stock, fast = make(), diffops.accelerate(make())
+    for source, target in (stock, fast), (fast, make()):
+        source.save_weights(tmp_path / "model.weights.h5")
+        target.load_weights(tmp_path / "model.weights.h5")
+        assert_close(target(x).numpy(), stock(x).numpy(), CLOSE)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_loads_a_weights_file_with_the_names_of_0_1_0(x, tmp_path, inside):
+    """Its `accelerate` gave a model of InnerProduct, beside the Dense that it left."""
+
+    def make(dense):
+        return keras.Sequential([keras.Input((12, 4)), dense(4), Dense(4, lora_rank=1), dense(4)])
+
+    old, new = make(diffops.layers.InnerProduct), diffops.accelerate(make(Dense))
+    if inside:
+        old, new = (keras.Sequential([keras.Input((12, 4)), m, Dense(2)]) for m in (old, new))
+    old.save_weights(tmp_path / "model.weights.h5")
+    new.load_weights(tmp_path / "model.weights.h5")
+    assert_close(new(x).numpy(), old(x).numpy(), CLOSE)
+
+
+def test_restore_gives_stock_layers_on_the_same_weights(x):
+    model = nested()
+    stock = diffops.restore(diffops.accelerate(model))
+    assert list(map(type, layers_of(stock))) == list(map(type, layers_of(model)))
+    assert list(map(id, stock.weights)) == list(map(id, model.weights))
+    np.testing.assert_array_equal(stock(x), model(x))
+    causal = diffops.layers.DepthwiseConv1D(2, padding="causal", name="causal")
+    with pytest.warns(UserWarning, match="left 'causal'"):
+        diffops.restore(keras.Sequential([keras.Input((12, 4)), causal]))
 
 
 def test_takes_a_model_that_was_quantized_as_a_whole(x):

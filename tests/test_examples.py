@@ -76,6 +76,7 @@ def test_classify_motions_gets_the_same_accuracy_from_both_layers(device, tmp_pa
     assert figure(result, "diffops.layers.Conv1D accuracy") >= 0.95
 
 
+@pytest.mark.network
 def test_quantize_minilm_keeps_the_embeddings_in_a_quarter_of_the_size(device, tmp_path):
     result = run_example("quantize_minilm.py", device, tmp_path)
     assert figure(result, "float32, least cosine") >= 0.99999

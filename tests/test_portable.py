@@ -262,16 +262,26 @@ def test_the_scope_belongs_to_its_thread():
         assert not uses_kernels()
 
 
-def test_the_rasteriser_and_the_int8_product_stay():
-    def both():
-        ones, scales = np.ones([2, 2], np.int8), {"input_scale": 1.0, "kernel_scale": 1.0}
-        image = diffops.rasterise(tf.ones([2, 2, 1]), tf.ones([3, 4]), tf.ones([3, 1]), [[0, 1, 2]])
-        return image, diffops.quantized_inner_product(ones, ones, **scales)
-
-    expected = traced_ops(tf.function(both, autograph=False))
+def test_the_renderer_raises_at_export(tmp_path):
+    scene = (
+        tf.ones([1, 2, 2, 1]),
+        tf.ones([1, 3, 4]),
+        tf.ones([1, 3, 1]),
+        tf.constant([[[0, 1, 2]]]),
+    )
+    inputs = [keras.Input(x.shape[1:], dtype=x.dtype.name) for x in scene]
+    model = keras.Model(inputs, diffops.layers.Rasterise()(inputs))
+    calls = [
+        lambda: diffops.dirt.rasterise_batch(*scene),
+        lambda: diffops.render.fragments(scene[1], scene[3], 2, 2),
+        lambda: diffops.render.texture(scene[0], tf.ones([1, 2, 2, 2])),
+    ]
     with diffops.portable():
-        assert traced_ops(tf.function(both, autograph=False)) == expected
-    assert len(expected) == 2
+        model(list(scene))
+        for export in partial(model.export, tmp_path), *map(tf.function, calls):
+            with pytest.raises(NotImplementedError, match="has no form in stock TensorFlow ops"):
+                export()
+    assert not list(tmp_path.iterdir())
 
 
 either_order = pytest.mark.parametrize("scopes", [(False, True, False), (True, False, True)])

@@ -5,6 +5,7 @@ Only the tests of behaviour import diffops, so that the others run when a moved 
 
 import ast
 import importlib
+import io
 import pkgutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ FUNCTION_CONTEXT = "tensorflow.python.eager.polymorphic_function.function_contex
 # As `module:attributes`, by the module of diffops that uses them.
 NAMES = {
     "_tensorflow.py": [
+        "tensorflow:__internal__.get_enclosing_xla_context",
         "tensorflow:__internal__.nest.flatten_up_to",
         "tensorflow.python.eager.record:could_possibly_record",
         "tensorflow.python.eager.record:should_record_backprop",
@@ -34,6 +36,11 @@ NAMES = {
     "_keras.py": [
         "keras.src.models.functional:Functional._run_through_graph",
         "keras:Layer._flatten_layers",
+        "keras:Layer.build._is_default",
+        "keras:Layer()._inbound_nodes",
+        "keras:Layer()._outbound_nodes",
+        f"{__name__}:built_dense()._kernel",
+        f"{__name__}:weights_store()._h5_entry_path",
         "keras:Layer()._tracker.lock",
         "keras:Layer()._tracker.unlock",
         "keras:Sequential()._layers",
@@ -51,6 +58,18 @@ def op_of_a_tape():
     from tensorflow.python.eager.backprop import _MockOp
 
     return _MockOp((), [], [], "AddV2", [1])
+
+
+def built_dense():
+    layer = keras.layers.Dense(1)
+    layer.build((1, 1))
+    return layer
+
+
+def weights_store():
+    from keras.src.saving.saving_lib import H5IOStore
+
+    return H5IOStore(io.BytesIO(), mode="w")
 
 
 def keras_variable():

@@ -1,7 +1,6 @@
 """What earlier releases wrote still loads and matches. scripts/write_released.py adds to it."""
 
 import copy
-import zipfile
 
 import keras
 import numpy as np
@@ -10,7 +9,14 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import diffops
-from scripts.write_released import RELEASED, add_schemas, read_schemas, registered_schemas
+from scripts.write_released import (
+    RELEASED,
+    add_schemas,
+    make_inputs,
+    make_model,
+    read_schemas,
+    registered_schemas,
+)
 from tests.support import TOLERANCES, assert_close
 
 SCHEMAS = read_schemas(RELEASED / "schemas")
@@ -71,12 +77,15 @@ def test_keras_file_matches(device, version):
     assert_matches(keras.saving.load_model(RELEASED / version / "model.keras"), version, "serve")
 
 
-def test_the_models_hold_every_layer_and_our_own_ops():
-    folder = RELEASED / diffops.__version__
-    with zipfile.ZipFile(folder / "model.keras") as archive:
-        config = archive.read("config.json").decode()
+def test_a_releases_models_hold_every_layer(rng):
+    config = make_model(make_inputs(rng), rng).to_json()
     assert all(f'"diffops>{name}"' in config for name in diffops.layers.__all__)
-    saved = SavedModel.FromString((folder / "saved_model/saved_model.pb").read_bytes())
+    assert "dev" in diffops.__version__ or diffops.__version__ in VERSIONS
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_saved_models_hold_our_own_ops(version):
+    saved = SavedModel.FromString((RELEASED / version / "saved_model/saved_model.pb").read_bytes())
     used = {op.name for op in saved.meta_graphs[0].meta_info_def.stripped_op_list.op}
     names = "Rasterise Antialias DeformableAttention DeformableConv2D Conv1D InnerProduct"
     names += " QuantizedInnerProduct Fragments Interpolate Shade Texture"

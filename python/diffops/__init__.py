@@ -5,19 +5,21 @@ from diffops import _library  # noqa: F401
 
 # isort: split
 from diffops import dirt, layers, raw_ops, render
-from diffops._accelerate import accelerate
+from diffops._acceleration import accelerate, restore
 from diffops._portable import portable
 from diffops.ops.conv1d import conv1d
+from diffops.ops.conv1d_transpose import conv1d_transpose
 from diffops.ops.deformable_attention import deformable_attention
 from diffops.ops.deformable_conv2d import deformable_conv2d
 from diffops.ops.inner_product import inner_product
 from diffops.ops.quantized_inner_product import quantized_inner_product
 from diffops.ops.rasterise import rasterise
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "accelerate",
     "conv1d",
+    "conv1d_transpose",
     "deformable_attention",
     "deformable_conv2d",
     "dirt",
@@ -28,4 +30,5 @@ __all__ = [
     "rasterise",
     "raw_ops",
     "render",
+    "restore",
 ]

@@ -5,7 +5,8 @@ them a release has moved.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -33,6 +34,48 @@ def rebuild(model: keras.Model, convert: Callable[[Any], Any]) -> keras.Model:
 def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
     """The layers that it holds directly."""
     return layer._flatten_layers(include_self=False, recursive=False)
+
+
+def twin(layer: keras.Layer) -> keras.Layer:
+    """A layer with the same weights, inner layers and settings, that is in no model's graph yet."""
+    copy = type(layer).__new__(type(layer))
+    wrappers = {name: x for name, x in vars(copy).items() if callable(x)}  # Bound to the copy.
+    vars(copy).update(vars(layer), **wrappers, _inbound_nodes=[], _outbound_nodes=[])
+    return copy
+
+
+def overrides_computation(layer: keras.Layer, base: type) -> bool:
+    """Whether its class has other code for a call than `base`."""
+    names = "__call__", "call", "quantized_call", "_int8_call"
+    return any(getattr(type(layer), x, None) is not getattr(base, x, None) for x in names)
+
+
+def may_make_layers(layer: keras.Layer) -> bool:
+    """Whether it has a `build` that is still to run, and that may add layers."""
+    is_simple = (
+        type(layer).__module__.startswith("keras.") and "Attention" not in type(layer).__name__
+    )
+    has_build = not getattr(type(layer).build, "_is_default", False)
+    return has_build and not (layer.built or layer.weights or is_simple)
+
+
+def stored_kernel(layer: keras.Layer) -> keras.Variable:
+    """Without LoRA's term."""
+    return layer._kernel
+
+
+def rename_on_loading(model: keras.Model, names: Mapping[str, str]) -> None:
+    """Reads the model's layers under the other names, from a weights file that has those."""
+
+    def load_own_variables(store: Any) -> None:
+        own, get = store._h5_entry_path, store.get
+        folder = posixpath.join(own, "layers", "")
+        if any(len(get(folder + old).keys()) for old in names.values() if old not in names):
+            paths = {folder + new: folder + old for new, old in names.items()}
+            store.get = lambda path: get(paths.get(path, path))
+        type(model).load_own_variables(model, get(own))
+
+    vars(model)["load_own_variables"] = load_own_variables
 
 
 @contextlib.contextmanager

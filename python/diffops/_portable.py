@@ -29,8 +29,8 @@ def portable() -> Iterator[None]:
     """Builds diffops's floating-point ops from stock TensorFlow ops, for export.
 
     A model exported inside the scope runs where diffops is not installed, and converts to TFLite.
-    It covers `conv1d`, `inner_product`, `deformable_attention`, `deformable_conv2d` and their
-    layers. The rasteriser, the ops of `diffops.render` and the int8 product stay diffops ops.
+    It covers the convolutions, the inner products, `deformable_attention` and their layers. The
+    renderer has no stock form, so tracing it inside the scope raises `NotImplementedError`.
 
     A `tf.function` or a Keras model keeps separate traces for inside and outside the scope, so one
     that was called before is traced again. A concrete function or a loaded SavedModel has no Python
@@ -58,6 +58,15 @@ def portable() -> Iterator[None]:
         yield
     finally:
         _state.portable = before
+
+
+def refuse_portable(function: str) -> None:
+    """For a function with no stock form, whose exported graph would not load without diffops."""
+    if is_portable() and not tf.executing_eagerly():
+        raise NotImplementedError(
+            f"diffops.{function} has no form in stock TensorFlow ops, so it cannot be exported "
+            "inside diffops.portable(). Export outside it, and import diffops before loading."
+        )
 
 
 def call_portable(

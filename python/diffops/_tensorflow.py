@@ -18,6 +18,11 @@ def is_recording() -> bool:
     return record.could_possibly_record()
 
 
+def is_compiling() -> bool:
+    """Whether a function with `jit_compile=True` is being traced."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def is_watched(tensors: Sequence[tf.Tensor]) -> bool:
     """Whether an active tape watches any of the tensors."""
     return record.should_record_backprop(tensors)

@@ -1,10 +1,23 @@
 """Ops exactly as they stand in a graph. They take keyword arguments only, like `tf.raw_ops`."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 
-_as_is = tf.autograph.experimental.do_not_convert  # They have no source for AutoGraph to read.
+
+def _as_is(op: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(op)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        refuse_portable(f"raw_ops.{op.__name__}")
+        return op(*args, **kwargs)
+
+    return tf.autograph.experimental.do_not_convert(call)  # The op has no source to read.
+
 
 Rasterise = _as_is(kernels.Rasterise)
 """DIRT's op. It takes `background`, `vertices`, `vertex_colors`, `faces`, `height`, `width` and

@@ -39,6 +39,25 @@ def _conv1d_layer(draw):
     return layer_case(layer, draw, [draw.normal(2, 4, 2)])
 
 
+def _depthwise(draw):
+    channels, taps = draw(2, 5, 8, 132), draw(3, 4, 7, 31)
+    options = {"padding": draw("causal", "same", "valid"), "dilation_rate": draw(1, 1, 2)}
+    inputs = draw.normal(draw(2, 1, 9), 2 * taps + draw(-1, 30, 150), channels)
+    weights = draw.normal(taps, 1, channels, scale=0.5), draw.normal(channels)
+    function = partial(diffops.conv1d, groups=channels, activation=draw("silu", None), **options)
+    return function, [inputs, *weights]
+
+
+def _separable_layer(draw):
+    layer = layers.SeparableConv1D(2, 2, padding="causal", activation="tanh", dtype="float64")
+    return layer_case(layer, draw, [draw.normal(2, 4, 2)])
+
+
+def _depthwise_layer(draw):
+    layer = layers.DepthwiseConv1D(2, 2, "same", 2, masking=True, dtype="float64")
+    return layer_case(layer, draw, [draw.normal(2, 3, 2)])
+
+
 def _huge(rng):
     kernel = normal(rng, 3, 16, 16)
     function = partial(diffops.conv1d, kernel=kernel, padding="same", algorithm="direct")
@@ -54,7 +73,10 @@ CASES = {
     "strided conv1d": Case(
         partial(_conv1d, strides=2, dilation_rate=2, padding="same", data_format="channels_first")
     ),
+    "depthwise conv1d": Case(_depthwise),
     "Conv1D": LayerCase(_conv1d_layer),
+    "DepthwiseConv1D": LayerCase(_depthwise_layer),
+    "SeparableConv1D": LayerCase(_separable_layer),
 }
 TOO_LARGE = {"conv1d": _too_large}
 HUGE = {"conv1d": _huge}

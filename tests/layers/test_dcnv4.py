@@ -100,10 +100,10 @@ def test_every_option_matches_the_formulas(run, rng, kernel_size, options):
     assert_close(run(calling(layer, 6), images), expected, 2e-5)
 
 
-def test_starts_as_published(rng):
-    layer = DCNv4(2, center_feature_scale=True)
+def test_can_start_as_published(rng):
+    layer = DCNv4(2, center_feature_scale=True, zero_init=True)
     images = rng.standard_normal((1, 4, 5, 16), np.float32)
-    assert not DCNv4(2)(images).numpy().any()
+    assert not DCNv4(2, zero_init=True)(images).numpy().any()
     assert_close(
         layer(images).numpy(), layer.output_proj(layer.value_proj(images) / 2).numpy(), 1e-6
     )

@@ -9,6 +9,7 @@ from keras.src.saving.serialization_lib import ObjectSharingScope
 from diffops.layers import InnerProduct
 from tests.reference import products as reference
 from tests.support import (
+    assert_all_close,
     assert_close,
     assert_learns,
     assert_reloads,
@@ -189,12 +190,44 @@ def test_a_default_config_is_accepted_when_keras_has_seen_its_address():
     assert layer.quantization_mode == "int8"
 
 
-def test_a_quantized_layer_cannot_be_trained(device, rng):
-    layer, _, _ = quantized(rng)
-    with tf.GradientTape() as tape:
-        output = layer(tf.ones([1, 24]))
-    with pytest.raises(LookupError, match="has no gradient"):
-        tape.gradient(output, layer.bias)
+@pytest.mark.parametrize("depth", [16, 140_000])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu"])
+def test_a_quantized_layer_has_the_gradients_of_dense_at_any_depth(run, rng, depth, activation):
+    ours, theirs = diffops.layers.InnerProduct(3, activation), keras.layers.Dense(3, activation)
+    x, grad = rng.standard_normal((4, depth), np.float32), rng.standard_normal((4, 3))
+    weights = rng.standard_normal((depth, 3)) / depth**0.5, rng.standard_normal(3)
+    results = []
+    for layer in ours, theirs:
+        layer.build(x.shape)
+        layer.set_weights(weights)
+        layer.quantize("int8")
+
+        def call(x, bias, layer=layer):
+            with keras.StatelessScope([(layer.bias, tf.ensure_shape(bias, [3]))]):
+                return layer(tf.ensure_shape(x, [None, depth]))
+
+        results.append(run.with_gradients(call, x, np.float32(weights[1]), grad=grad))
+    assert_all_close(*results, 1e-3)  # A last bit may tip an input into the next step.
+
+
+def test_a_quantized_layer_takes_sparse_and_ragged_inputs(device, rng):
+    x, layer = rng.standard_normal((5, 6), np.float32).clip(0), diffops.layers.InnerProduct(3)
+    layer.build(x.shape)
+    layer.quantize("int8")
+    ragged = layer(tf.RaggedTensor.from_row_lengths(x, [2, 3]))
+    for found in layer(tf.sparse.from_dense(x)), ragged.flat_values:
+        np.testing.assert_array_equal(found, layer(x))
+
+
+def test_quantized_weights_files_cross_to_and_from_dense(rng, tmp_path):
+    stock, other = (keras.Sequential([keras.Input([6]), keras.layers.Dense(3)]) for _ in range(2))
+    fast, x = diffops.accelerate(keras.models.clone_model(stock)), rng.standard_normal((4, 6))
+    for model in stock, fast, other:
+        model.quantize("int8")
+    for source, target in (stock, fast), (fast, other):
+        source.save_weights(tmp_path / "model.weights.h5")
+        target.load_weights(tmp_path / "model.weights.h5")
+        assert_close(target(x).numpy(), stock(x).numpy(), 2e-5)
 
 
 def test_refuses_lora_other_modes_and_bad_calibration(rng):

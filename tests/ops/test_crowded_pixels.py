@@ -63,19 +63,25 @@ def hair(rng):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("make", [cloth, scan, hair])
-def test_a_crowded_scene_is_close_to_the_exact_one(eager, rng, make, dtype):
-    vertices, colors, faces = make(rng)
-    vertices = dtype(vertices)
-    pixels, to_vertices, to_colors = results(eager, vertices, colors, faces, 12)
-    exact = results(eager, vertices, colors, faces, 12, factor=40)
-    error = np.abs(pixels - exact[0])
-    assert 1e-4 < error.max() < 0.04 and error.mean() < 0.003
-    assert distance(motions(to_vertices, vertices), motions(exact[1], vertices)) < 0.03
-    assert distance(vertices.T @ to_colors, vertices.T @ exact[2]) < 0.01
+@pytest.mark.parametrize(("make", "draws"), [(cloth, 1), (scan, 1), (hair, 6)])
+def test_a_crowded_scene_is_close_to_the_exact_one(eager, rng, make, draws, dtype):
+    """The gradient of hair is noisy, so its error is a root mean square."""
+    errors = []
+    for _ in range(draws):
+        vertices, colors, faces = make(rng)
+        vertices = dtype(vertices)
+        pixels, to_vertices, to_colors = results(eager, vertices, colors, faces, 12)
+        exact = results(eager, vertices, colors, faces, 12, factor=40)
+        error = np.abs(pixels - exact[0])
+        assert 1e-4 < error.max() < 0.04 and error.mean() < 0.003
+        assert distance(vertices.T @ to_colors, vertices.T @ exact[2]) < 0.01
+        errors.append(distance(motions(to_vertices, vertices), motions(exact[1], vertices)))
+    assert np.mean(np.square(errors)) ** 0.5 < 0.03
 
 
-@pytest.mark.parametrize(("count", "width"), [(1500, 3e-2), (1500, 3e-3), (1500, 1e-4), (9000, 5e-4)])
+@pytest.mark.parametrize(
+    ("count", "width"), [(1500, 3e-2), (1500, 3e-3), (1500, 1e-4), (9000, 5e-4)]
+)
 def test_the_gradient_of_the_width_of_hairs_is_unbiased(eager, rng, count, width):
     """From hairs that are many samples wide to those that most samples miss."""
     vertices, faces = scenes.hair(rng, count, width)

@@ -68,6 +68,46 @@ def conv1d(
     return [turn(output), turn(to_padded[:, before : before + width]), to_kernel, *to_bias]
 
 
+def conv1d_transpose(
+    inputs,
+    kernel,
+    bias,
+    *,
+    strides=1,
+    padding="valid",
+    output_padding=None,
+    dilation_rate=1,
+    data_format="channels_last",
+    activation=None,
+    grad=None,
+):
+    """Returns a list of the output and, given `grad`, the gradient to each array."""
+
+    def turn(x):
+        return np.swapaxes(x, 1, 2) if data_format == "channels_first" else x
+
+    inputs, kernel = turn(np.float64(inputs)), np.float64(kernel)
+    (batch, width, _), (taps, filters, _) = inputs.shape, kernel.shape
+    span = (taps - 1) * dilation_rate + 1
+    last = {"valid": max(span, strides), "same": strides}[padding]
+    if output_padding is not None:
+        last = output_padding + {"valid": span, "same": span % 2}[padding]
+    start = max(span - last, 0) // 2
+    kept = slice(start, start + (width - 1) * strides + last)
+    whole = np.zeros((batch, width * strides + span, filters))
+    places = [np.arange(width) * strides + k * dilation_rate for k in range(taps)]
+    for at, weights in zip(places, kernel, strict=True):
+        whole[:, at] += inputs @ weights.T
+    output, slope = ACTIVATIONS[activation](whole[:, kept] + np.float64(bias))
+    if grad is None:
+        return [turn(output)]
+    to_whole = np.zeros_like(whole)
+    to_whole[:, kept] = turn(np.float64(grad)) * slope
+    to_inputs = sum(to_whole[:, at] @ weights for at, weights in zip(places, kernel, strict=True))
+    to_kernel = np.stack([np.tensordot(to_whole[:, at], inputs, [(0, 1), (0, 1)]) for at in places])
+    return [turn(output), turn(to_inputs), to_kernel, to_whole.sum((0, 1))]
+
+
 def inner_product(inputs, kernel, bias=None, *, transpose_kernel=False, activation=None, grad=None):
     """Returns the output or, given `grad`, that and the gradient to each array."""
     inputs, kernel = np.float64(inputs), np.float64(kernel)

@@ -49,6 +49,9 @@ struct Conv1D {
   DIFFOPS_INLINE int filters() const { return groups * out_channels; }
   DIFFOPS_INLINE int64_t weights() const { return int64_t{taps} * in_channels * filters(); }
   Windows windows() const { return {out_width, taps, stride, dilation, pad}; }
+  bool IsDepthwise() const { return groups > 1 && in_channels == 1 && out_channels == 1; }
+  // If not, some inputs may lie between the taps of every window.
+  bool ReadsAllInputs() const { return stride == 1 || (dilation == 1 && taps >= stride); }
   bool has_products() const { return batch > 0 && out_width > 0 && weights() > 0; }
 
  private:
@@ -59,19 +62,20 @@ struct Conv1D {
   }
 };
 
-enum class Conv1DPass { kForward, kInputGrad, kKernelGrad };
+// A transposed convolution is the input's gradient with an epilogue, which needs ReadsAllInputs.
+enum class Conv1DPass { kForward, kInputGrad, kKernelGrad, kTranspose };
 
-#define DIFFOPS_DECLARE(Device)                                                             \
-  template <class T>                                                                        \
-  int64_t Conv1DScratch(const Device&, const Conv1D&, Conv1DPass);                          \
-  template <class T>                                                                        \
-  void Convolve(const Device&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>, \
-                T* output);                                                                 \
-  template <class T>                                                                        \
-  void ConvolveInputGrad(const Device&, const Conv1D&, const T* kernel, const T* grad,      \
-                         T* grad_input);                                                    \
-  template <class T>                                                                        \
-  void ConvolveKernelGrad(const Device&, const Conv1D&, const T* input, const T* grad,      \
+#define DIFFOPS_DECLARE(Device)                                                                    \
+  template <class T>                                                                               \
+  int64_t Conv1DScratch(const Device&, const Conv1D&, Conv1DPass);                                 \
+  template <class T>                                                                               \
+  void Convolve(const Device&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>,        \
+                T* output);                                                                        \
+  template <class T>                                                                               \
+  void ConvolveInputGrad(const Device&, const Conv1D&, Conv1DPass, const T* kernel, const T* grad, \
+                         Epilogue<T>, T* grad_input);                                              \
+  template <class T>                                                                               \
+  void ConvolveKernelGrad(const Device&, const Conv1D&, const T* input, const T* grad,             \
                           T* grad_kernel, T* grad_bias);
 DIFFOPS_DECLARE(Cpu)
 DIFFOPS_DECLARE(Gpu)

@@ -4,6 +4,7 @@
 #include <numeric>
 
 namespace diffops::conv1d {
+namespace {
 
 ImplicitGemm FpropGemm(const Conv1D& c) {
   return {c.input(), c.output(), c.groups, c.windows(), 1, 1, 0, 0, true, 0, c.taps, 0, 1, false};
@@ -22,7 +23,7 @@ ImplicitGemm DgradGemm(const Conv1D& c, int few_channels) {
   const int common = std::gcd(c.stride, c.dilation);
   const int period = c.stride / common, dilation = c.dilation / common;
   const int taps = CeilDiv(c.taps, period), phases = std::min(period, c.taps);
-  const bool covers = c.stride == 1 || (c.dilation == 1 && c.taps >= c.stride);
+  const bool covers = c.ReadsAllInputs();
   const int first = CeilDiv(std::max(c.pad - (phases - 1) * c.dilation, 0), c.stride);
   const int rows = std::max((c.in_width - 1 + c.pad) / c.stride + 1 - first, 1);
   const Windows windows = {rows, taps, 1, dilation, (taps - 1) * dilation - first};
@@ -30,6 +31,13 @@ ImplicitGemm DgradGemm(const Conv1D& c, int few_channels) {
           phases,     c.stride,  c.dilation, c.pad - first * c.stride,
           covers,     0,         c.taps,     (taps - 1) * period,
           -period,    true};
+}
+
+}  // namespace
+
+ImplicitGemm GemmFor(const Conv1D& c, Conv1DPass pass, int few_channels) {
+  if (pass == Conv1DPass::kForward) return FpropGemm(c);
+  return DgradGemm(c, pass == Conv1DPass::kInputGrad ? few_channels : -1);
 }
 
 }  // namespace diffops::conv1d

@@ -36,8 +36,7 @@ struct ImplicitGemm {
   }
 };
 
-ImplicitGemm FpropGemm(const Conv1D&);
-// It has overlap only for at most `few_channels` input channels.
-ImplicitGemm DgradGemm(const Conv1D&, int few_channels);
+// Only the input's gradient has overlap, and only for at most `few_channels` input channels.
+ImplicitGemm GemmFor(const Conv1D&, Conv1DPass, int few_channels);
 
 }  // namespace diffops::conv1d

@@ -87,7 +87,9 @@ ffi::Error OnCuda(ffi::RemainingArgs operands, ffi::RemainingRets results, std::
                   std::string_view attributes, bool deterministic, bool tf32, void* stream) {
   return Run(Gpu{nullptr, stream, deterministic, tf32}, operands, results, op, attributes);
 }
-XLA_FFI_DEFINE_HANDLER(kCuda, OnCuda, BindCall().Ctx<ffi::PlatformStream<void*>>());
+// A call only enqueues work on the stream, so a CUDA graph can capture it.
+XLA_FFI_DEFINE_HANDLER(kCuda, OnCuda, BindCall().Ctx<ffi::PlatformStream<void*>>(),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), kCustomCallTarget, "CUDA", kCuda);
 #endif
 

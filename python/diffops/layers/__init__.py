@@ -1,9 +1,20 @@
 """Keras layers."""
 
 from diffops.layers.conv1d import Conv1D
+from diffops.layers.conv1d_transpose import Conv1DTranspose
 from diffops.layers.dcnv4 import DCNv4
 from diffops.layers.deformable_attention import DeformableAttention
+from diffops.layers.depthwise_conv1d import DepthwiseConv1D, SeparableConv1D
 from diffops.layers.inner_product import InnerProduct
 from diffops.layers.rasterise import Rasterise
 
-__all__ = ["Conv1D", "DCNv4", "DeformableAttention", "InnerProduct", "Rasterise"]
+__all__ = [
+    "Conv1D",
+    "Conv1DTranspose",
+    "DCNv4",
+    "DeformableAttention",
+    "DepthwiseConv1D",
+    "InnerProduct",
+    "Rasterise",
+    "SeparableConv1D",
+]

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import numpy as np
 
+from diffops import _keras
+
 
 class Slot(NamedTuple):
     """A weight, its shape in a checkpoint, and the conversion from that layout."""
@@ -43,6 +45,10 @@ class PortedLayer(keras.layers.Layer):
     def _torch_slots(self) -> dict[str, Slot]:
         """Maps names in the module to this layer's weights."""
 
+    def _torch_constants(self) -> dict[str, tuple[np.ndarray, str]]:
+        """Maps the module's buffers to their values, and to the option that those follow from."""
+        return {}
+
     def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
         """Loads a PyTorch module's weights into this built layer.
 
@@ -56,6 +62,10 @@ class PortedLayer(keras.layers.Layer):
         if not self.built:
             raise ValueError(
                 f"Layer {self.name} must be built, by calling it, before it loads weights."
+            )
+        if any(layer.quantization_mode for layer in _keras.inner_layers(self)):
+            raise ValueError(
+                f"Layer {self.name} is quantized. Load its weights first, then quantize."
             )
         if prefix and not prefix.endswith("."):
             prefix += "."
@@ -73,6 +83,11 @@ class PortedLayer(keras.layers.Layer):
             for name in state
             if name not in slots and name.startswith(modules)
         ]
+        for name, (expected, option) in self._torch_constants().items():
+            found = _to_array(state.get(prefix + name, expected))
+            # It may have been saved in half precision.
+            if found.shape != expected.shape or not np.allclose(found, expected, rtol=0.01):
+                problems.append(f"`{prefix}{name}` must agree with {option}, got {found.round(3)}")
         if problems:
             raise ValueError(f"Layer {self.name} cannot load these weights: {'; '.join(problems)}.")
         for name, slot in slots.items():

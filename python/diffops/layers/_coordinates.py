@@ -29,27 +29,6 @@ class CoordinateLayer(TensorFlowLayer):
             )
         return tf.cast(values, self._coordinate_dtype(values.dtype))
 
-    def _dense(
-        self,
-        name: str,
-        inputs: int,
-        units: int,
-        initializer: str = "glorot_uniform",
-        *,
-        use_bias: bool = True,
-        precise: bool = False,
-    ) -> keras.layers.Dense:
-        """Returns a built projection. A `precise` one computes coordinates."""
-        dense = keras.layers.Dense(
-            units,
-            use_bias=use_bias,
-            kernel_initializer=initializer,
-            dtype=self._coordinate_dtype("float32") if precise else self.dtype_policy,
-            name=name,
-        )
-        dense.build((None, inputs))
-        return dense
-
     def _coordinate_dtype(self, given: Any) -> str:
         wide = "float64" in (keras.backend.standardize_dtype(given), self.compute_dtype)
         return "float64" if wide else "float32"

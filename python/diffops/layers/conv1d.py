@@ -5,21 +5,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
-from diffops.layers._hosts import TensorFlowLayer
+from diffops.layers._convolutions import convolve
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora
+from diffops.layers._masking import MaskedConvolution
 from diffops.ops._arguments import require_choice
-from diffops.ops._tensors import extents
-from diffops.ops.conv1d.function import ALGORITHMS, conv1d, to_step
+from diffops.ops.conv1d.function import ALGORITHMS, to_step
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class Conv1D(TensorFlowLayer, keras.layers.Conv1D):
+class Conv1D(MaskedConvolution, keras.layers.Conv1D):
     """`keras.layers.Conv1D` on `diffops.conv1d`, with the same arguments, config and weights.
 
     It also allows a stride together with a dilation. It has no LoRA.
 
     Args:
         algorithm: `"auto"`, `"direct"` or `"winograd"`, as for `diffops.conv1d`.
+        masking: Whether masked steps read as zeros, and the mask is passed on. Padding then does
+            not change the outputs that count. See docs/conv1d.md.
 
     Input shape:
         `[B, W, Cin]`, where `B` may be several axes, or `[B, Cin, W]` with `"channels_first"`.
@@ -42,31 +44,20 @@ class Conv1D(TensorFlowLayer, keras.layers.Conv1D):
         dilation_rate: int | tuple[int] = 1,
         *args: Any,
         algorithm: str = "auto",
+        masking: bool = False,
         **kwargs: Any,
     ) -> None:
         drop_lora_arguments(kwargs)
         require_choice("algorithm", algorithm, ALGORITHMS)
         # Keras would refuse the dilation beside a stride.
-        super().__init__(filters, kernel_size, strides, padding, data_format, 1, *args, **kwargs)
+        super().__init__(
+            filters, kernel_size, strides, padding, data_format, 1, *args, masking=masking, **kwargs
+        )
         self.dilation_rate = (to_step("dilation_rate", dilation_rate),)
         self.algorithm = algorithm
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        fused, unfused = split_activation(self.activation)
-        batch = extents(inputs)[:-2] if inputs.shape.rank > 3 else None
-        output = conv1d(
-            tf.reshape(inputs, [-1, *extents(inputs)[-2:]]) if batch else inputs,
-            self.kernel,
-            self.bias,
-            strides=self.strides[0],
-            padding=self.padding,
-            dilation_rate=self.dilation_rate[0],
-            groups=self.groups,
-            data_format=self.data_format,
-            activation=fused,
-            algorithm=self.algorithm,
-        )
-        return unfused(tf.reshape(output, [*batch, *extents(output)[1:]]) if batch else output)
+        return convolve(self, inputs)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-2], *super().compute_output_shape((None, *input_shape[-2:]))[1:])

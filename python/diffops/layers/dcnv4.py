@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
-from diffops.layers._coordinates import CoordinateLayer
+from diffops.layers._projection import ProjectingLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
 from diffops.ops._tensors import extents
@@ -16,11 +16,11 @@ from diffops.ops.deformable_conv2d.function import Size, deformable_conv2d, wind
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DCNv4(CoordinateLayer, PortedLayer):
+class DCNv4(ProjectingLayer, PortedLayer):
     """Deformable convolution v4: each pixel predicts its taps' places and weights.
 
-    As published, a fresh layer's samples have zero weight, so it belongs in a residual branch.
-    Under mixed precision, offsets are computed in float32.
+    A fresh layer takes the mean of its window. Under mixed precision, offsets are computed in
+    float32.
 
     Args:
         groups: The number of groups of channels, each with taps of its own. It must divide `E`.
@@ -37,6 +37,8 @@ class DCNv4(CoordinateLayer, PortedLayer):
         output_bias: Whether `output_proj` has a bias.
         project: Whether there are `value_proj` and `output_proj`. It is the opposite of the
             original's `without_pointwise`.
+        zero_init: Whether a fresh layer's taps have zero weight, as published. It then learns only
+            in a residual branch.
 
     Input shape:
         `[B, H, W, E]`.
@@ -65,6 +67,7 @@ class DCNv4(CoordinateLayer, PortedLayer):
         remove_center: bool = False,
         output_bias: bool = True,
         project: bool = True,
+        zero_init: bool = False,
         **kwargs: Any,
     ) -> None:
         kwargs["name"] = kwargs.get("name") or f"dcnv4_{keras.backend.get_uid('dcnv4')}"
@@ -82,6 +85,7 @@ class DCNv4(CoordinateLayer, PortedLayer):
         self.remove_center = bool(remove_center)
         self.output_bias = bool(output_bias)
         self.project = bool(project)
+        self.zero_init = bool(zero_init)
         self._taps = self.kernel_size[0] * self.kernel_size[1] - self.remove_center
         if not self._taps:
             raise ValueError("`remove_center` needs a `kernel_size` above 1, got 1.")
@@ -103,12 +107,16 @@ class DCNv4(CoordinateLayer, PortedLayer):
                 depthwise_initializer=keras.initializers.RandomUniform(-limit, limit),
                 bias_initializer=keras.initializers.RandomUniform(-limit, limit),
                 dtype=self.dtype_policy,
+                trainable=self.trainable,
                 name="offset_mask_dw",
             )
             self.offset_mask_dw.build(input_shape)
         self.offset_mask = self._dense(
             "offset_mask", width, 3 * self.groups * self._taps, "zeros", precise=True
         )
+        if not self.zero_init:
+            of_a_group = np.repeat([0, 1 / self._taps], [2 * self._taps, self._taps])
+            self.offset_mask.bias.assign(np.tile(of_a_group, self.groups))
         if self.project:
             self.value_proj = self._dense("value_proj", width, width)
             self.output_proj = self._dense("output_proj", width, width, use_bias=self.output_bias)
@@ -193,5 +201,6 @@ class DCNv4(CoordinateLayer, PortedLayer):
         names = (
             *("groups", "kernel_size", "strides", "padding", "dilation_rate", "offset_scale"),
             *("dw_kernel_size", "center_feature_scale", "remove_center", "output_bias", "project"),
+            "zero_init",
         )
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}

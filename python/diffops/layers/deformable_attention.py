@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
-from diffops.layers._coordinates import CoordinateLayer
+from diffops.layers._projection import ProjectingLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
 from diffops.ops._tensors import extents
@@ -16,7 +16,7 @@ from diffops.ops.deformable_attention.function import SAMPLINGS, deformable_atte
 
 
 @keras.saving.register_keras_serializable(package="diffops")
-class DeformableAttention(CoordinateLayer, PortedLayer):
+class DeformableAttention(ProjectingLayer, PortedLayer):
     """Multi-scale deformable attention: each query samples a few points near its reference.
 
     Under mixed precision, positions are computed in float32.
@@ -35,7 +35,7 @@ class DeformableAttention(CoordinateLayer, PortedLayer):
         - `reference_points`: `[B, Q, L, 2]` points `(x, y)` or `[B, Q, L, 4]` boxes
             `(x, y, width, height)`, from 0 to 1 across a level. The `L` axis may be 1 or absent.
         - `level_shapes`: `[L, 2]` as `(height, width)`, a tensor or a plain list. Not given with a
-            list of maps. As a model's input it may be `[B, L, 2]`, of which the first is used.
+            list of maps. As a model's input it may be `[B, L, 2]`, the same for all examples.
         - `value_mask`: `[B, S]`, or with a list of maps a list of `[B, H, W]`. True where a pixel
             counts, and False for padding. By default it is the value's Keras mask, if any.
 
@@ -182,7 +182,7 @@ class DeformableAttention(CoordinateLayer, PortedLayer):
             shapes = np.array(level_shapes)
         else:
             shapes = to_indices("level_shapes", level_shapes)
-        shapes = shapes[0] if len(shapes.shape) == 3 else shapes
+        shapes = _of_every_example(shapes) if len(shapes.shape) == 3 else shapes
         if not tf.TensorShape([self.num_levels, 2]).is_compatible_with(shapes.shape):
             raise ValueError(
                 f"`level_shapes` must have shape [{self.num_levels}, 2], got {list(shapes.shape)}."
@@ -233,6 +233,10 @@ class DeformableAttention(CoordinateLayer, PortedLayer):
             slots |= linear_slots("output_proj", self.output_proj)
         return slots
 
+    def _torch_constants(self) -> dict[str, tuple[np.ndarray, str]]:
+        scale = 1 / np.repeat(self._counts, self._counts)
+        return {"num_points_scale": (scale, f"num_points={self.num_points}")}
+
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "num_levels", "offset_scale", "sampling", "project")
         points = self.num_points if isinstance(self.num_points, int) else list(self.num_points)
@@ -241,6 +245,20 @@ class DeformableAttention(CoordinateLayer, PortedLayer):
             **{name: getattr(self, name) for name in names},
             "num_points": points,
         }
+
+
+def _of_every_example(level_shapes: Any) -> Any:
+    """[B, L, 2] as [L, 2]. Where Python cannot see them, the op refuses the -1 of a mismatch."""
+    seen = tf.get_static_value(level_shapes)
+    if seen is None:
+        agree = tf.reduce_all(tf.equal(level_shapes, level_shapes[:1]))
+        return tf.where(agree, level_shapes[0], tf.constant(-1, level_shapes.dtype))
+    if len(distinct := np.unique(seen, axis=0)) > 1:
+        raise ValueError(
+            "`level_shapes` must be the same for every example, so pad the maps and pass "
+            f"`value_mask`, got {distinct[0].tolist()} and {distinct[1].tolist()}."
+        )
+    return seen[0]
 
 
 def _width_of(value_shape: Sequence[Any]) -> int | None:

@@ -1,7 +1,7 @@
 """A drop-in Dense, in floating point and in int8."""
 
 import json
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import keras
@@ -9,11 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from diffops import _keras
-from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, split_activation
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora
 from diffops.layers._hosts import TensorFlowLayer
+from diffops.layers._products import multiply, multiply_bytes
 from diffops.ops._arguments import TensorLike
-from diffops.ops.inner_product import inner_product
-from diffops.ops.quantized_inner_product.function import quantize_and_multiply
 
 
 @keras.saving.register_keras_serializable(package="diffops")
@@ -53,25 +52,20 @@ class InnerProduct(TensorFlowLayer, keras.layers.Dense):
             self._add_input_range()
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        fused, unfused = split_activation(self.activation)
         if isinstance(inputs, tf.SparseTensor):
             return super().call(inputs)
-        inputs = tf.cast(inputs, self.compute_dtype)
-        if isinstance(inputs, tf.RaggedTensor):
-            return inputs.with_flat_values(self.call(inputs.flat_values))
-        return unfused(inner_product(inputs, self.kernel, self.bias, activation=fused))
+        return self._on_values(multiply, inputs)
 
     def quantized_call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        fused, unfused = split_activation(self.activation)
-        output = quantize_and_multiply(
-            tf.cast(inputs, self.compute_dtype),
-            self.input_range,
-            self.kernel,
-            1 / tf.cast(self.kernel_scale, tf.float32),  # Keras keeps the steps in one unit.
-            None if self.bias is None else tf.cast(self.bias, tf.float32),
-            fused,
-        )
-        return unfused(output)
+        if isinstance(inputs, tf.SparseTensor):
+            inputs = tf.sparse.to_dense(tf.sparse.reorder(inputs))
+        return self._on_values(multiply_bytes, inputs)
+
+    def _on_values(self, compute: Callable[..., tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
+        inputs = tf.cast(inputs, self.compute_dtype)
+        if isinstance(inputs, tf.RaggedTensor):
+            return inputs.with_flat_values(compute(self, inputs.flat_values))
+        return compute(self, inputs)
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
@@ -110,13 +104,15 @@ class InnerProduct(TensorFlowLayer, keras.layers.Dense):
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         super().save_own_variables(store)
-        if self.built and self.quantization_mode:
+        # Without a range, the file is the same as that of Keras's Dense.
+        if self.built and self.quantization_mode and np.any(self.input_range):
             store["input_range"] = self.input_range
 
     def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        super().load_own_variables(store)
         if self.built and self.quantization_mode:
+            store = {"input_range": np.zeros(2), **{key: store[key] for key in list(store.keys())}}
             self.input_range.assign(store["input_range"])
+        super().load_own_variables(store)
 
     def _add_input_range(self) -> None:
         self.input_range = self.add_weight(

@@ -12,7 +12,6 @@ import tensorflow as tf
 from diffops.ops._tensors import Extent, extents
 
 MAX_LEVEL_SIDE = 2**24
-_FAR = 4.0 * MAX_LEVEL_SIDE  # Off every level, from the centre of any window.
 
 
 class Pixel(NamedTuple):
@@ -40,9 +39,13 @@ def scale_and_shift(position: tf.Tensor, scale: Any, shift: Any, round_once: boo
 
 def bilinear_pixels(at: tf.Tensor, size: tf.Tensor, centre: tf.Tensor | int = 0) -> list[Pixel]:
     """A window's `centre` is added after the fraction is taken, where it costs no precision."""
-    at = tf.where(tf.abs(at) < _FAR, at, tf.constant(-_FAR, at.dtype))  # NaN is outside too.
+    # No large constant stands in for NaN and infinity, since it would set the scale of positions in
+    # a model that is quantized to integers.
+    fixed = tf.stop_gradient(at)
+    is_finite = fixed - tf.floor(fixed) > -1
+    at = tf.where(is_finite, at, tf.zeros([], at.dtype))
     whole = tf.floor(tf.stop_gradient(at))
-    first, fraction = tf.cast(whole, tf.int64) + centre, at - whole
+    first, fraction = tf.where(is_finite, tf.cast(whole, tf.int64) + centre, -2), at - whole
     return [pixel_at(first, size, 1 - fraction), pixel_at(first + 1, size, fraction)]
 
 

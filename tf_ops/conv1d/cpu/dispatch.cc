@@ -10,10 +10,9 @@ namespace diffops::conv1d {
 namespace {
 
 CpuGemm GemmOf(const Conv1D& c, Conv1DPass pass) {
-  const bool depthwise = IsDepthwise(c);
+  const bool depthwise = c.IsDepthwise();
   const Conv1D dense = depthwise ? AsOneGroup(c) : c;
-  const ImplicitGemm gemm =
-      pass == Conv1DPass::kForward ? FpropGemm(dense) : DgradGemm(dense, depthwise ? 0 : 15);
+  const ImplicitGemm gemm = GemmFor(dense, pass, depthwise ? 0 : 15);
   return {gemm, depthwise,
           c.algorithm != Algorithm::kDirect && !depthwise
               ? Winograd(gemm.windows, c.batch, gemm.source.channels, gemm.columns(), true)
@@ -69,15 +68,16 @@ void Convolve(const Cpu& cpu, const Conv1D& c, const T* input, const T* kernel,
 }
 
 template <class T>
-void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, const T* kernel, const T* grad,
-                       T* grad_input) {
-  RunGemm<T>(cpu, GemmOf(c, Conv1DPass::kInputGrad, kernel), grad, kernel, {}, grad_input);
+void ConvolveInputGrad(const Cpu& cpu, const Conv1D& c, Conv1DPass pass, const T* kernel,
+                       const T* grad, Epilogue<T> epilogue, T* grad_input) {
+  RunGemm(cpu, GemmOf(c, pass, kernel), grad, kernel, epilogue, grad_input);
 }
 
-#define DIFFOPS_DEFINE(T)                                                                 \
-  template int64_t Conv1DScratch<T>(const Cpu&, const Conv1D&, Conv1DPass);               \
-  template void Convolve(const Cpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
-  template void ConvolveInputGrad(const Cpu&, const Conv1D&, const T*, const T*, T*);
+#define DIFFOPS_DEFINE(T)                                                                    \
+  template int64_t Conv1DScratch<T>(const Cpu&, const Conv1D&, Conv1DPass);                  \
+  template void Convolve(const Cpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*);    \
+  template void ConvolveInputGrad(const Cpu&, const Conv1D&, Conv1DPass, const T*, const T*, \
+                                  Epilogue<T>, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
 
 }  // namespace diffops::conv1d

@@ -7,10 +7,6 @@
 namespace diffops::conv1d {
 
 // A depthwise convolution runs as one group whose channels do not mix, with vectors along them.
-inline bool IsDepthwise(const Conv1D& c) {
-  return c.groups > 1 && c.in_channels == 1 && c.out_channels == 1;
-}
-
 inline Conv1D AsOneGroup(Conv1D c) {
   c.in_channels = c.out_channels = c.groups;
   c.groups = 1;

@@ -21,7 +21,7 @@ struct Parts {
   int64_t entries, sets, size, count;
 
   explicit Parts(const Conv1D& given)
-      : c(IsDepthwise(given) ? AsOneGroup(given) : given), depthwise(IsDepthwise(given)) {
+      : c(given.IsDepthwise() ? AsOneGroup(given) : given), depthwise(given.IsDepthwise()) {
     // A loss may mask any output, so kAuto does not share the gradients of neighbouring ones.
     if (c.algorithm == Algorithm::kWinograd && !depthwise)
       winograd = Winograd(c.windows(), c.batch, c.in_channels, c.out_channels, false);

@@ -1,4 +1,5 @@
-// Chooses between the GPU's kernels: sm90 where its plan expects to win, else sm80, else SIMT.
+// Chooses between the GPU's kernels: the depthwise ones where they suit, else sm90 where its plan
+// expects to win, else sm80, else SIMT.
 #include "tf_ops/conv1d/gpu/kernels.h"
 #include "tf_ops/core/gpu/partial_sums.cuh"
 
@@ -23,8 +24,7 @@ template <class T>
 std::optional<Choice> Choose(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
   if constexpr (sizeof(T) < 8) {
     if (!SuitsTensorCores<T>(c)) return {};
-    const ImplicitGemm gemm =
-        pass == Conv1DPass::kForward ? FpropGemm(c) : DgradGemm(c, c.channels_first ? 8 : 15);
+    const ImplicitGemm gemm = GemmFor(c, pass, c.channels_first ? 8 : 15);
     auto sm90 = sizeof(T) == 2 || gpu.tf32 ? PlanSm90(gemm, sizeof(T)) : std::nullopt;
     if (sm90 && sm90->ScratchBytes() > kMaxScratch) sm90.reset();
     const int64_t bytes = std::max(GemmSm80Scratch<T>(gpu, gemm), sm90 ? sm90->ScratchBytes() : 0);
@@ -34,9 +34,13 @@ std::optional<Choice> Choose(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
 }
 
 template <class T>
-bool TryGemm(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source, const T* kernel,
-             Epilogue<T> epilogue, T* target) {
+bool TryFastKernel(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* source,
+                   const T* kernel, Epilogue<T> epilogue, T* target) {
   if constexpr (sizeof(T) < 8) {
+    if (SuitsDepthwise(c)) {
+      RunDepthwise(gpu, c, pass != Conv1DPass::kForward, source, kernel, epilogue, target);
+      return true;
+    }
     if (const auto choice = Choose<T>(gpu, c, pass); choice && RunsCodeFor(800)) {
       const ImplicitGemm& gemm = choice->gemm;
       if (!gemm.covers_target)
@@ -77,15 +81,15 @@ int64_t Conv1DScratch(const Gpu& gpu, const Conv1D& c, Conv1DPass pass) {
 template <class T>
 void Convolve(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel,
               Epilogue<T> epilogue, T* output) {
-  if (TryGemm(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
+  if (TryFastKernel(gpu, c, Conv1DPass::kForward, input, kernel, epilogue, output)) return;
   FpropSimt(gpu, c, input, kernel, epilogue, output);
 }
 
 template <class T>
-void ConvolveInputGrad(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad,
-                       T* grad_input) {
-  if (TryGemm(gpu, c, Conv1DPass::kInputGrad, grad, kernel, {}, grad_input)) return;
-  DgradSimt(gpu, c, kernel, grad, grad_input);
+void ConvolveInputGrad(const Gpu& gpu, const Conv1D& c, Conv1DPass pass, const T* kernel,
+                       const T* grad, Epilogue<T> epilogue, T* grad_input) {
+  if (TryFastKernel(gpu, c, pass, grad, kernel, epilogue, grad_input)) return;
+  DgradSimt(gpu, c, kernel, grad, epilogue, grad_input);
 }
 
 template <class T>
@@ -95,6 +99,7 @@ void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T
   const int most = MostParts<T>(c);
   const int count = [&] {
     if constexpr (sizeof(T) < 8) {
+      if (SuitsDepthwise(c)) return WgradDepthwise(gpu, c, input, grad, most, parts);
       if (most > 0 && SuitsTensorCores<T>(c) && RunsCodeFor(800)) {
         if constexpr (sizeof(T) == 2) {
           if (const int made = WgradSm90(gpu, c, input, grad, most, parts)) return made;
@@ -108,10 +113,11 @@ void ConvolveKernelGrad(const Gpu& gpu, const Conv1D& c, const T* input, const T
     AddPartialSums(gpu, parts, count, c.weights(), grad_kernel, c.filters(), grad_bias);
 }
 
-#define DIFFOPS_DEFINE(T)                                                                 \
-  template int64_t Conv1DScratch<T>(const Gpu&, const Conv1D&, Conv1DPass);               \
-  template void Convolve(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
-  template void ConvolveInputGrad(const Gpu&, const Conv1D&, const T*, const T*, T*);     \
+#define DIFFOPS_DEFINE(T)                                                                    \
+  template int64_t Conv1DScratch<T>(const Gpu&, const Conv1D&, Conv1DPass);                  \
+  template void Convolve(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*);    \
+  template void ConvolveInputGrad(const Gpu&, const Conv1D&, Conv1DPass, const T*, const T*, \
+                                  Epilogue<T>, T*);                                          \
   template void ConvolveKernelGrad(const Gpu&, const Conv1D&, const T*, const T*, T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
 

@@ -55,9 +55,10 @@ __global__ void PackKernel(ImplicitGemm gemm, Sm80Plan plan, const T* kernel, co
               index = 2 * take(4) + second;
     const int column = take(plan.column_sets) * 8 * plan.column_fragments +
                        ColumnOf<T>(plan.store, plan.column_fragments, fragment, index);
-    const bool exists = bias && column < gemm.target.channels;
+    const bool exists = bias && column < gemm.columns();
+    const int channel = column % gemm.target.channels;
     packed[ThreadIndex()] =
-        __float_as_uint(exists ? Widen(bias[rest * gemm.target.channels + column]) : 0);
+        __float_as_uint(exists ? Widen(bias[rest * gemm.target.channels + channel]) : 0);
     return;
   }
   const int half = take(2), second = take(2), lane = take(kWarp);

@@ -155,9 +155,9 @@ __device__ __forceinline__ void StartBiases(const ImplicitGemm& gemm, const Sm90
   __syncwarp();
 #pragma unroll 1
   for (int run = FreshThreadIndex() % kWarp; run < plan.width() / kRun; run += kWarp) {
-    const int channel = tile.column_block * plan.width() + run * kRun;
-    const bool exists = channel < gemm.target.channels;
-    CpAsync(to + run, bias + tile.group * gemm.target.channels + (exists ? channel : 0), exists);
+    int phase = tile.column_block * plan.width() + run * kRun;
+    const int channel = plan.by_channels.Divmod(phase);
+    CpAsync(to + run, bias + tile.group * gemm.target.channels + channel, phase < gemm.phases);
   }
   CpAsyncCommit();
 }

@@ -31,10 +31,20 @@ template <class T>
 int WgradSimt(const Gpu&, const Conv1D&, const T* input, const T* grad, int most, Wide<T>* parts,
               T* grad_kernel, T* grad_bias);
 
+// For all types but double. `transposed` makes it the input's gradient.
+bool SuitsDepthwise(const Conv1D&);
+template <class T>
+void RunDepthwise(const Gpu&, const Conv1D&, bool transposed, const T* source, const T* kernel,
+                  Epilogue<T>, T* target);
+template <class T>
+int WgradDepthwise(const Gpu&, const Conv1D&, const T* input, const T* grad, int most,
+                   float* parts);
+
 // Without tensor cores.
 template <class T>
 void FpropSimt(const Gpu&, const Conv1D&, const T* input, const T* kernel, Epilogue<T>, T* output);
 template <class T>
-void DgradSimt(const Gpu&, const Conv1D&, const T* kernel, const T* grad, T* grad_input);
+void DgradSimt(const Gpu&, const Conv1D&, const T* kernel, const T* grad, Epilogue<T>,
+               T* grad_input);
 
 }  // namespace diffops::conv1d

@@ -1,6 +1,6 @@
 // fprop, dgrad and wgrad as direct convolutions in SIMT code. They are chosen for float64, for
-// narrow groups such as depthwise ones, and on GPUs before sm_80. Operands come through L1, and a
-// warp's lanes run along the contiguous axis.
+// narrow groups that depthwise.cu does not take, and on GPUs before sm_80. Operands come through
+// L1, and a warp's lanes run along the contiguous axis.
 #include "tf_ops/activation/gpu/activation.cuh"
 #include "tf_ops/conv1d/gpu/kernels.h"
 #include "tf_ops/core/gpu/packs.cuh"
@@ -34,6 +34,18 @@ struct ThreadTile {
     const int tile = c.channels_first ? inner : outer;
     example = rest, channel = c.channels_first ? outer : inner;
     first = tile / step * step * kEach + tile % step;
+  }
+
+  template <class T>
+  __device__ __forceinline__ void Write(const Sequences& of, const Wide<T> (&sums)[kEach],
+                                        Activation activation, T* to) const {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int position = first + i * step;
+      if (position >= of.width) break;
+      to[of.Offset(example, position, channel)] =
+          Narrow<T>(activation == Activation::kLinear ? sums[i] : Activated(activation, sums[i]));
+    }
   }
 
   __device__ __forceinline__ static int Take(int64_t& from, int count) {
@@ -111,26 +123,22 @@ __global__ void FpropKernel(Conv1D c, const T* __restrict__ input, const T* __re
       }
     }
   }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int position = tile.first + i * tile.step;
-    if (position >= c.out_width) break;
-    if (epilogue.activation != Activation::kLinear)
-      sums[i] = Activated(epilogue.activation, sums[i]);
-    output[out.Offset(tile.example, position, tile.channel)] = Narrow<T>(sums[i]);
-  }
+  tile.Write(out, sums, epilogue.activation, output);
 }
 
 template <class T, bool kStrided>
 __global__ void DgradKernel(Conv1D c, FastDivmod by_stride, const T* __restrict__ kernel,
-                            const T* __restrict__ grad, T* __restrict__ grad_input) {
+                            const T* __restrict__ grad, Epilogue<T> epilogue,
+                            T* __restrict__ grad_input) {
   const Sequences in = c.input(), out = c.output();
   const ThreadTile tile(c, in);
   if (tile.example >= c.batch || tile.first >= c.in_width) return;
   const int first_filter = tile.channel / c.in_channels * c.out_channels;
   kernel += int64_t{tile.channel % c.in_channels} * c.filters() + first_filter;
   grad += out.Offset(tile.example, 0, first_filter);
-  Wide<T> sums[kEach] = {};
+  Wide<T> sums[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) sums[i] = epilogue.bias ? Widen(epilogue.bias[tile.channel]) : 0;
   for (int j = 0; j < c.out_channels; ++j, grad += out.channel_step) {
     if (const int64_t step = int64_t{c.in_channels} * c.filters(); SharesLoads(c)) {
       SumWindows(out, grad, tile.first + c.pad - (c.taps - 1), kernel + (c.taps - 1) * step + j,
@@ -149,12 +157,7 @@ __global__ void DgradKernel(Conv1D c, FastDivmod by_stride, const T* __restrict_
       }
     }
   }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int position = tile.first + i * tile.step;
-    if (position >= c.in_width) break;
-    grad_input[in.Offset(tile.example, position, tile.channel)] = Narrow<T>(sums[i]);
-  }
+  tile.Write(in, sums, epilogue.activation, grad_input);
 }
 
 // A block takes `across` filters, kEach taps, one input channel and one share of the rows. With no
@@ -237,9 +240,10 @@ void FpropSimt(const Gpu& gpu, const Conv1D& c, const T* input, const T* kernel,
 }
 
 template <class T>
-void DgradSimt(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad, T* grad_input) {
+void DgradSimt(const Gpu& gpu, const Conv1D& c, const T* kernel, const T* grad,
+               Epilogue<T> epilogue, T* grad_input) {
   Launch(gpu, c.stride > 1 ? DgradKernel<T, true> : DgradKernel<T, false>, GridFor(c, c.input()), c,
-         FastDivmod(c.stride), kernel, grad, grad_input);
+         FastDivmod(c.stride), kernel, grad, epilogue, grad_input);
 }
 
 template <class T>
@@ -257,7 +261,7 @@ int WgradSimt(const Gpu& gpu, const Conv1D& c, const T* input, const T* grad, in
 
 #define DIFFOPS_DEFINE(T)                                                                  \
   template void FpropSimt(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
-  template void DgradSimt(const Gpu&, const Conv1D&, const T*, const T*, T*);              \
+  template void DgradSimt(const Gpu&, const Conv1D&, const T*, const T*, Epilogue<T>, T*); \
   template int WgradSimt(const Gpu&, const Conv1D&, const T*, const T*, int, Wide<T>*, T*, T*);
 DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
 

@@ -26,23 +26,37 @@ constexpr int kScanLevels = 4, kStepsOfAPart = 16, kParts = kLineSamples / kStep
 
 DIFFOPS_INLINE bool IsBorder(int line) { return line % kLinesOfAnAxis >= kInnerLines; }
 
+// The two ends of a part must show what the same samples of its whole line do, or the difference
+// would be magnified. So nothing here rounds otherwise for a part, or for a vector.
 template <class T>
 struct ScanLine {
+  // Of the first and last samples, counted as the inner ones are.
+  static constexpr T kStart = 0.5, kEnd = kInnerSamples + 0.5;
+
   bool is_row;
   T offset;  // Across the line, from the pixel's centre.
-  T middle, length;
-
-  // From -0.5 at the line's start to 0.5 at its end.
-  template <class V>
-  DIFFOPS_INLINE static V Fraction(V sample) {
-    const V at = MulAdd(sample, V(T(1) / kInnerSamples), V(T(-0.5) - T(0.5) / kInnerSamples));
-    return Min(Max(at, V(-0.5f)), V(0.5f));
-  }
+  T from = -0.5, to = 0.5;
+  unsigned starts = 1;  // A byte for each part that was taken, earliest lowest, below a 1.
 
   // Along the line, from the pixel's centre.
   template <class V>
   DIFFOPS_INLINE V Position(V sample) const {
-    return MulAdd(Fraction(sample), V(length), V(middle));
+    const V step((to - from) * (T(1) / kInnerSamples));
+    return Select(sample > V(kEnd), V(to), Max(sample - V(kStart), V(0)) * step + V(from));
+  }
+
+  // Its inverse, which goes on beyond the line's ends.
+  template <class V>
+  DIFFOPS_INLINE V SampleAt(V position) const {
+    V sample = (position + V(0.5f)) * V(kInnerSamples) + V(kStart);
+    DIFFOPS_NO_UNROLL
+    for (unsigned rest = starts; rest > 1; rest >>= 8) {
+      const T start = rest & 255, first = Max(start, T{kStart}),
+              last = Min(start + kStepsOfAPart, T{kEnd});
+      sample = Select(sample == V(last), V(kEnd),
+                      (sample - V(first)) * V(kInnerSamples / (last - first)) + V(kStart));
+    }
+    return sample;
   }
 
   template <class V>
@@ -89,12 +103,13 @@ struct ScanLines {
     const bool is_row = line < kLinesOfAnAxis;
     const T offset = IsBorder(line) ? rank - kInnerLines - T(0.5)
                                     : Phase(is_row ? y : x) + T(rank) / kInnerLines;
-    ScanLine<T> found = {is_row, offset, 0, 1};
+    ScanLine<T> found = {is_row, offset};
+    found.starts <<= 8 * level;
     DIFFOPS_NO_UNROLL
     for (int parent = 0; parent < level; ++parent) {
-      const T start = StartOfPart(line, parent);
-      const T from = found.Position(start), to = found.Position(start + kStepsOfAPart);
-      found.middle = T(0.5) * (from + to), found.length = to - from;
+      const int start = StartOfPart(line, parent);
+      const T from = found.Position(T(start)), to = found.Position(T(start + kStepsOfAPart));
+      found.from = from, found.to = to, found.starts |= start << 8 * parent;
     }
     return found;
   }
@@ -129,15 +144,10 @@ class Chords {
       low = Select((at > low) & (!ends_[i]), at, low),
       high = Select((at < high) & ends_[i], at, high);
     }
-    const V middle(line.middle), zoom(Reciprocal(line.length));
-    low = (low - middle) * zoom, high = (high - middle) * zoom;
-    const auto sample = [](V fraction) {
-      return MulAdd(fraction, V(kInnerSamples), V(T(0.5) * (kInnerSamples + 1)));
-    };
-    first =
-        Select(low <= V(-0.5f), V(0), Select(low > V(0.5f), V(kLineSamples), -Floor(-sample(low))));
-    last = Select(high >= V(0.5f), V(kLineSamples - 1),
-                  Select(high < V(-0.5f), V(-1), Floor(sample(high))));
+    low = line.SampleAt(low), high = line.SampleAt(high);
+    const V start(line.kStart), end(line.kEnd);
+    first = Select(low <= start, V(0), Select(low > end, V(kLineSamples), -Floor(-low)));
+    last = Select(high >= end, V(kLineSamples - 1), Select(high < start, V(-1), Floor(high)));
   }
 
  private:

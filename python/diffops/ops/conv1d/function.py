@@ -17,6 +17,7 @@ from diffops.ops.activation.function import fuse, to_activation
 from diffops.ops.conv1d import portable
 
 ALGORITHMS = ("auto", "direct", "winograd")
+DATA_FORMATS = ("channels_last", "channels_first")
 
 
 def conv1d(
@@ -60,7 +61,7 @@ def conv1d(
         array([2., 1.], dtype=float32)
     """
     require_choice("padding", padding, ("valid", "same", "causal"))
-    require_choice("data_format", data_format, ("channels_last", "channels_first"))
+    require_choice("data_format", data_format, DATA_FORMATS)
     require_choice("algorithm", algorithm, ALGORITHMS)
     activation = to_activation(activation)
     options: dict[str, Any] = {

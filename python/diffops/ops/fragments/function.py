@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
@@ -79,6 +80,7 @@ def fragments(
         >>> fragments(vertices, [[0, 1, 2]], 48, 64).barycentrics.shape
         TensorShape([48, 64, 3])
     """
+    refuse_portable("render.fragments")
     return find_fragments(vertices, faces, height, width, behind, name)
 
 

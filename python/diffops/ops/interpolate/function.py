@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
@@ -46,6 +47,7 @@ def interpolate(
         >>> values[0, :, 0].numpy(), slopes[0, 0, :, 0].numpy()
         (array([1., 3.], dtype=float32), array([2., 0.], dtype=float32))
     """
+    refuse_portable("render.interpolate")
     require_fragments("fragments", fragments)
     weights, attributes, *backgrounds = to_floats(
         {"fragments": fragments.barycentrics, "attributes": attributes}

@@ -1,16 +1,18 @@
-"""The function `quantized_inner_product`, and the form that a quantized layer calls."""
+"""The function `quantized_inner_product`."""
 
 from typing import Any
 
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import call_portable, is_portable
 from diffops.ops._arguments import (
     TensorLike,
     require_choice,
     to_floats,
 )
 from diffops.ops.activation.function import to_activation
+from diffops.ops.quantized_inner_product import portable
 from diffops.ops.quantized_inner_product.arguments import to_bytes, to_scale, to_zero_point
 
 OUTPUT_TYPES = ("float32", "bfloat16", "float16", "int8", "uint8", "int32")
@@ -71,7 +73,7 @@ def quantized_inner_product(
     kernel_zero_point, largest_weight = to_zero_point(
         "kernel_zero_point", kernel_zero_point, tf.int8
     )
-    return kernels.diffops_quantized_inner_product(
+    operands = [
         inputs,
         to_bytes("kernel", kernel, (tf.int8,)),
         to_scale("input_scale", input_scale),
@@ -81,38 +83,22 @@ def quantized_inner_product(
         kernel_zero_point,
         to_zero_point("output_zero_point", output_zero_point, output_type)[0],
         [] if bias is None else to_floats({"bias": bias}, [tf.float32]),
-        output_dtype=output_type,
-        transpose_kernel=bool(transpose_kernel),
-        activation=to_activation(activation),
-        largest_product=largest_input * largest_weight,
-        name=name,
-    )
-
-
-def quantize_and_multiply(
-    inputs: tf.Tensor,
-    input_range: tf.Tensor,
-    kernel: tf.Tensor,
-    kernel_scale: tf.Tensor,
-    bias: tf.Tensor | None,
-    activation: str | None,
-) -> tf.Tensor:
-    """Multiplies floating-point inputs with an int8 kernel, and returns the inputs' type.
-
-    `input_range` is the least and the greatest input. If it is empty, each row is scaled on its
-    own. A row that is not finite gives NaN, not an error.
-    """
-    narrow = tf.cast(inputs, tf.float32) if inputs.dtype == tf.float64 else inputs
-    values, scales, zero_point = kernels.diffops_quantize_rows(narrow, input_range)
-    output = kernels.diffops_quantized_inner_product(
-        *(values, kernel, scales, kernel_scale, 1.0, zero_point, 0, 0),
-        [] if bias is None else [bias],
-        output_dtype=narrow.dtype,
-        activation=to_activation(activation),
-        largest_product=255 * 128,
-        check_values=False,
-    )
-    return tf.cast(output, inputs.dtype)
+    ]
+    options: dict[str, Any] = {
+        "output_dtype": output_type,
+        "transpose_kernel": bool(transpose_kernel),
+        "activation": to_activation(activation),
+        "largest_product": largest_input * largest_weight,
+    }
+    op, name = kernels.diffops_quantized_inner_product, name or "quantized_inner_product"
+    if is_portable():
+        tensors = [
+            tf.convert_to_tensor(x, tf.int64 if type(x) is int else None) for x in operands[:-1]
+        ]
+        return call_portable(
+            op, portable.quantized_inner_product, [*tensors, operands[-1]], name, **options
+        )
+    return op(*operands, name=name, **options)
 
 
 def _to_output_type(given: Any) -> tf.DType:

@@ -9,6 +9,6 @@ import tensorflow as tf
 @tf.RegisterGradient("Diffops>QuantizeRows")
 def _refuse_gradient(op: tf.Operation, *grads: tf.Tensor) -> NoReturn:
     raise LookupError(
-        "The quantized inner product has no gradient. Train with diffops.inner_product or a layer "
-        "that is not yet quantized, or put tf.stop_gradient after it."
+        "The quantized inner product has no gradient. Train with diffops.inner_product or a "
+        "quantized layer, or put tf.stop_gradient after it."
     )

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
@@ -46,6 +47,7 @@ def rasterise(
         >>> rasterise(tf.zeros([64, 64, 3]), vertices, tf.eye(3), [[0, 1, 2]]).shape
         TensorShape([64, 64, 3])
     """
+    refuse_portable("rasterise")
     vertices, vertex_colors, background = to_floats(
         {"vertices": vertices, "vertex_colors": vertex_colors, "background": background},
         WIDE_FLOATS,

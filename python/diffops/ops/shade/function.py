@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 from diffops._tensorflow import flatten_up_to, is_watched
 from diffops.ops._arguments import (
     TensorLike,
@@ -67,6 +68,7 @@ def shade(
         >>> bool(tape.gradient(mask, vertices)[2, 1] > 0)  # Raising the apex adds pixels.
         True
     """
+    refuse_portable("render.shade")
     if not callable(shader):
         raise ValueError(f"`shader` must be a function, got {type(shader).__name__}.")
     with tf.name_scope(name or "shade"):

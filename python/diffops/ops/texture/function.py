@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from diffops._library import kernels
+from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
@@ -43,6 +44,7 @@ def texture(
         >>> texture(image, [[0.25, 0.25], [0.5, 0.75]]).numpy().tolist()
         [[3.0], [1.5]]
     """
+    refuse_portable("render.texture")
     require_choice("filter", filter, ("nearest", "linear", "mipmap"))
     require_choice("wrap", wrap, ("repeat", "clamp"))
     arguments = {"image": image, "uv": uv}

@@ -1,0 +1,79 @@
+"""The Dense layers inside the sampling layers."""
+
+import json
+from collections.abc import MutableMapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from diffops import _keras
+from diffops.layers._coordinates import CoordinateLayer
+
+
+class Projection(keras.layers.Dense):
+    """One that is `precise` computes positions, which quantizing would move by whole pixels."""
+
+    def __init__(self, *args: Any, precise: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.precise = precise
+
+    def quantize(
+        self, mode: str | None = None, type_check: bool = True, config: Any = None
+    ) -> None:
+        # `Model.quantize` passes over a layer that raises this.
+        if self.precise:
+            raise NotImplementedError(
+                f"Layer {self.name} computes positions, so it stays as it is."
+            )
+        super().quantize(mode, type_check=False, config=config)
+
+    def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Also takes int8 weights into a layer that is not quantized, as 0.1.0's files need."""
+        if not self.quantization_mode and "0" in store and store["0"].dtype == np.int8:
+            *weights, steps = (np.asarray(store[str(i)]) for i in range(2 + self.use_bias))
+            store = {str(i): x for i, x in enumerate([weights[0] / steps, *weights[1:]])}
+        super().load_own_variables(store)
+
+
+class ProjectingLayer(CoordinateLayer):
+    """Makes its projections when it is built, and keeps in its config how they are quantized."""
+
+    def __init__(self, *, quantized: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._quantized = json.dumps(quantized or {})  # As text, which Keras does not track.
+
+    def _dense(
+        self,
+        name: str,
+        inputs: int,
+        units: int,
+        initializer: str = "glorot_uniform",
+        *,
+        use_bias: bool = True,
+        precise: bool = False,
+    ) -> Projection:
+        """Returns a built projection."""
+        stored = json.loads(self._quantized).get(name, {})
+        options = {"dtype": self._coordinate_dtype("float32") if precise else self.dtype_policy}
+        options |= {key: keras.saving.deserialize_keras_object(x) for key, x in stored.items()}
+        dense = Projection(
+            units,
+            use_bias=use_bias,
+            kernel_initializer=initializer,
+            precise=precise,
+            trainable=self.trainable,
+            name=name,
+            **options,
+        )
+        dense.build((None, inputs))
+        return dense
+
+    def get_config(self) -> dict[str, Any]:
+        quantized = json.loads(self._quantized)
+        for layer in _keras.inner_layers(self):
+            if layer.quantization_mode:
+                config = layer.get_config()
+                keys = "dtype", "quantization_config"
+                quantized[layer.name] = {key: config[key] for key in keys if config.get(key)}
+        return super().get_config() | ({"quantized": quantized} if quantized else {})

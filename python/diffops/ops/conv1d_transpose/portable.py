@@ -1,0 +1,38 @@
+"""The transposed convolution in stock ops that TFLite has as builtins."""
+
+import tensorflow as tf
+
+from diffops.ops._tensors import Extent, extents, widen
+
+
+def output_width(width: Extent, span: Extent, stride: int, padding: str, extra: int) -> Extent:
+    """`extra` is the output's padding, or -1."""
+    if extra >= 0:
+        last = extra + (span % 2 if padding == "same" else span)
+    else:
+        last = stride if padding == "same" else (stride + span + abs(stride - span)) // 2
+    return (width - 1) * stride + last
+
+
+def conv1d_transpose(
+    inputs: tf.Tensor,
+    kernel: tf.Tensor,
+    biases: list[tf.Tensor],
+    *,
+    strides: int,
+    padding: str,
+    output_padding: int,
+    dilation_rate: int,
+    data_format: str,
+) -> tf.Tensor:
+    """Takes the inputs and attributes of the op Diffops>Conv1DTranspose, with no bias."""
+    first = data_format == "channels_first"
+    rows, kernel = widen(tf.transpose(inputs, [0, 2, 1]) if first else inputs), widen(kernel)
+    (batch, width, _), (taps, outs, ins) = extents(rows, 3), extents(kernel, 3)
+    span = (taps - 1) * dilation_rate + 1
+    if dilation_rate > 1:  # TensorFlow has none on the CPU.
+        spread = tf.pad(kernel[:, None], [[0, 0], [0, dilation_rate - 1], [0, 0], [0, 0]])
+        kernel = tf.reshape(spread, [taps * dilation_rate, outs, ins])[:span]
+    shape = [batch, output_width(width, span, strides, padding, output_padding), outs]
+    sums = tf.nn.conv1d_transpose(rows, kernel, shape, strides, padding.upper())
+    return tf.cast(tf.transpose(sums, [0, 2, 1]) if first else sums, inputs.dtype)

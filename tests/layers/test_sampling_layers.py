@@ -1,0 +1,110 @@
+"""What DeformableAttention and DCNv4 share: freezing, quantizing and checkpoints."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from diffops.layers import DCNv4, DeformableAttention
+from tests.support import assert_close, assert_learns, distance, randomise, refused
+
+
+def make_model(**options):
+    images = keras.Input((4, 4, 8))
+    maps = DCNv4(2, dw_kernel_size=3, center_feature_scale=True, name="dcn", **options)(images)
+    queries = keras.layers.Reshape((16, 8))(images)
+    attention = DeformableAttention(2, 1, 2, name="attention", **options)
+    return keras.Model(images, attention(queries, [maps], keras.ops.sigmoid(queries[..., :2])))
+
+
+@pytest.fixture
+def x(rng):
+    return rng.standard_normal((2, 4, 4, 8), np.float32)
+
+
+def quantize(model, mode="int8"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of the layers that stay as they are.
+        model.quantize(mode)
+
+
+def test_they_stay_frozen_and_can_thaw(tmp_path):
+    model = make_model(trainable=False)
+    model.save(tmp_path / "model.keras")
+    for each in model, keras.saving.load_model(tmp_path / "model.keras"):
+        assert not each.trainable_weights
+        each.trainable = False  # TensorFlow ignores an assignment of the present value.
+        each.trainable = True
+        assert len(each.trainable_weights) == len(each.weights) == 18
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_quantized_they_keep_their_positions_and_reload(device, rng, x, tmp_path, mode):
+    model = make_model()
+    randomise(model, rng)
+    exact = model(x).numpy()
+    quantize(model, mode)
+    dcn, attention = map(model.get_layer, ("dcn", "attention"))
+    assert dcn.value_proj.quantization_mode == attention.output_proj.quantization_mode == mode
+    assert dcn.offset_mask.kernel.dtype == attention.sampling_offsets.kernel.dtype == "float32"
+    assert mode == "int4" or distance(model(x), exact) < 0.03
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(loaded(x).numpy(), model(x).numpy(), 1e-6)
+    with refused("is quantized. Load its weights first"):
+        dcn.load_torch_weights({})
+
+
+def test_positions_that_0_1_0_quantized_still_load(rng, x, tmp_path):
+    old, new = make_model(), make_model()
+    randomise(old, rng)
+    old.get_layer("dcn").offset_mask.precise = False
+    for model in old, new:
+        quantize(model)
+    old.save_weights(tmp_path / "model.weights.h5")
+    new.load_weights(tmp_path / "model.weights.h5")
+    stored, loaded = (model.get_layer("dcn").offset_mask for model in (old, new))
+    assert_close(loaded.kernel.numpy(), stored.kernel.numpy() / stored.kernel_scale.numpy(), 1e-6)
+    assert distance(new(x), old(x)) < 0.03
+
+
+def test_dcnv4_learns_in_the_place_of_a_convolution(device, rng):
+    x = rng.standard_normal((32, 6, 6, 4))
+    model = keras.Sequential([keras.Input((6, 6, 4)), DCNv4(2), keras.layers.ReLU()])
+    assert_learns(model, x, x.clip(0), rate=0.02, share=0.5, epochs=60)
+
+
+@pytest.mark.parametrize("counts", [[3, 6, 3], [4, 4, 4]])
+def test_a_checkpoint_must_have_the_same_points_on_each_level(counts):
+    layer = DeformableAttention(4, 3, 4, project=False)
+    layer.build((1, 5, 32), (1, 84, 32))
+    state = {"num_points_scale": np.float16(1 / np.repeat(counts, counts))}
+    for name, rows in ("sampling_offsets", 96), ("attention_weights", 48):
+        state |= {f"{name}.weight": np.ones((rows, 32)), f"{name}.bias": np.ones(rows)}
+    if counts == [4, 4, 4]:
+        layer.load_torch_weights(state)
+    else:
+        with refused("`num_points_scale` must agree with num_points=4"):
+            layer.load_torch_weights(state)
+    assert np.all(layer.attention_weights.kernel.numpy() == (counts == [4, 4, 4]))
+
+
+def test_level_shapes_that_differ_within_a_batch_are_refused(run, rng):
+    layer, arrays = (
+        DeformableAttention(2, 1),
+        [rng.random(x, np.float32) for x in ((2, 5, 8), (2, 24, 8), (2, 5, 2))],
+    )
+
+    def attend(shapes):
+        return layer(*map(tf.constant, arrays), shapes)
+
+    same, differing = np.int32([[[4, 6]], [[4, 6]]]), np.int32([[[4, 6]], [[6, 4]]])
+    expected = attend(same[0]).numpy()
+    assert_close(run(attend, same), expected, 2e-5)
+    if run.device == "gpu" and run.mode != "eager":
+        assert np.isnan(run(attend, differing)).all()
+    else:
+        with refused("`level_shapes`"):
+            run(attend, differing)
