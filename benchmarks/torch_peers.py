@@ -32,13 +32,13 @@ def convolution(normal: Callable[..., Any], other_layout: bool, *sizes: Any) -> 
 
 
 def transposed(normal: Callable[..., Any], other_layout: bool, *sizes: int) -> list[Step]:
-    """The peer is spared the bias."""
     batch, width, ins, outs, taps, stride = sizes
     layout = torch.channels_last if other_layout else torch.contiguous_format
     shapes = (batch, ins, 1, width), (ins, outs, 1, taps)
     tensors = [normal(shape).contiguous(memory_format=layout).requires_grad_() for shape in shapes]
+    tensors.append(normal(outs).requires_grad_())
     options = (1, stride), (0, (taps - stride) // 2)
-    forward = partial(torch.nn.functional.conv_transpose2d, *tensors, None, *options)
+    forward = partial(torch.nn.functional.conv_transpose2d, *tensors, *options)
     grad = torch.randn_like(forward())
     return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
 

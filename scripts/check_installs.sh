@@ -29,11 +29,16 @@ check() {
 }
 
 quick=(
-  -m "not slow" tests/test_{released,private_names,raw_ops,accelerate}.py
-  tests/everywhere/test_dynamic_sizes.py tests/layers/test_inner_product.py
+  -m "not slow" tests/test_{released,private_names,raw_ops,accelerate,accelerate_in_place}.py
+  tests/everywhere/test_dynamic_sizes.py tests/layers/test_{inner_product,sampling_layers}.py
 )
 wheel=("$root"/dist/diffops-*-py3-none-linux_*.whl)
 check "${wheel[0]}" 'tensorflow==2.22.*'
 export DIFFOPS_CUDA_ARCHS=none
 check ./source 'tensorflow==2.20.*' 'keras==3.12.*'
 check "git+file://$root" 'tensorflow==2.21.*' keras==3.13.2  # As on Colab.
+# keras-hub does not import under the newest Keras. Its dependencies would pin TensorFlow.
+venv/bin/pip install -q --no-compile --no-deps 'keras-hub==0.26.*'
+venv/bin/pip install -q --no-compile huggingface_hub kagglehub regex safetensors
+cd source
+../venv/bin/python -m pytest -q --device=cpu --require-hub tests/test_real_models.py -k "not wav2vec2"

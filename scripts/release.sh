@@ -10,6 +10,8 @@ platform=linux-${machine/x86_/}
 [[ -x $tools/conda/bin/nvcc ]] ||
   micromamba create -y -q -p "$tools/conda" --override-channels -c conda-forge \
     "gxx_impl_$platform=11" "sysroot_$platform=2.17" cuda-{nvcc-tools,nvcc-impl,cudart-static}=12.9
+# Its linker would write this folder into the libraries.
+sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/conda/lib/gcc/*/*/specs
 export CUDA_HOME=$tools/conda DIFFOPS_CUDA_ARCHS=${DIFFOPS_CUDA_ARCHS:-all}
 export CC=$tools/conda/bin/$machine-conda-linux-gnu-gcc
 export NVCC_CCBIN=${CC%cc}++

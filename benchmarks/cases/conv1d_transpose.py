@@ -34,7 +34,8 @@ class Transpose(Case):
         kernel = normal(2, (taps, outs, ins), dtype, (taps * ins / stride) ** -0.5)
         self.inputs = [normal(0, (batch, width, ins), dtype), kernel, normal(3, (outs,), dtype)]
         self.grad = normal(1, (batch, width * stride, outs), dtype)
-        self.description = f"{by(batch, width)}, {ins} to {outs}, {taps} taps, transposed with stride {stride}, {name}"
+        words = by(batch, width), f"{ins} to {outs}", f"{taps} taps", f"transposed, stride {stride}"
+        self.description = ", ".join([*words, name])
 
     def call(self, *inputs: Any) -> Any:
         import diffops

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras.src.saving.serialization_lib import ObjectSharingScope
 
+import diffops
 from diffops.layers import InnerProduct
 from tests.reference import products as reference
 from tests.support import (
@@ -193,7 +194,7 @@ def test_a_default_config_is_accepted_when_keras_has_seen_its_address():
 @pytest.mark.parametrize("depth", [16, 140_000])
 @pytest.mark.parametrize("activation", [None, "relu", "gelu"])
 def test_a_quantized_layer_has_the_gradients_of_dense_at_any_depth(run, rng, depth, activation):
-    ours, theirs = diffops.layers.InnerProduct(3, activation), keras.layers.Dense(3, activation)
+    ours, theirs = InnerProduct(3, activation), keras.layers.Dense(3, activation)
     x, grad = rng.standard_normal((4, depth), np.float32), rng.standard_normal((4, 3))
     weights = rng.standard_normal((depth, 3)) / depth**0.5, rng.standard_normal(3)
     results = []
@@ -211,7 +212,7 @@ def test_a_quantized_layer_has_the_gradients_of_dense_at_any_depth(run, rng, dep
 
 
 def test_a_quantized_layer_takes_sparse_and_ragged_inputs(device, rng):
-    x, layer = rng.standard_normal((5, 6), np.float32).clip(0), diffops.layers.InnerProduct(3)
+    x, layer = rng.standard_normal((5, 6), np.float32).clip(0), InnerProduct(3)
     layer.build(x.shape)
     layer.quantize("int8")
     ragged = layer(tf.RaggedTensor.from_row_lengths(x, [2, 3]))

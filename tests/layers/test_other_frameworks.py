@@ -11,6 +11,9 @@ from tests.support import run_python
 
 USES = {
     "Conv1D": lambda: layers.Conv1D(2, 3),
+    "Conv1DTranspose": lambda: layers.Conv1DTranspose(2, 3),
+    "DepthwiseConv1D": lambda: layers.DepthwiseConv1D(3),
+    "SeparableConv1D": lambda: layers.SeparableConv1D(2, 3),
     "InnerProduct": lambda: layers.InnerProduct(2),
     "DCNv4": layers.DCNv4,
     "DeformableAttention": layers.DeformableAttention,

@@ -65,7 +65,7 @@ def hair(rng):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("make", "draws"), [(cloth, 1), (scan, 1), (hair, 6)])
 def test_a_crowded_scene_is_close_to_the_exact_one(eager, rng, make, draws, dtype):
-    """The gradient of hair is noisy, so its error is a root mean square."""
+    """The gradients of hair are noisy, so their errors are root mean squares."""
     errors = []
     for _ in range(draws):
         vertices, colors, faces = make(rng)
@@ -74,9 +74,9 @@ def test_a_crowded_scene_is_close_to_the_exact_one(eager, rng, make, draws, dtyp
         exact = results(eager, vertices, colors, faces, 12, factor=40)
         error = np.abs(pixels - exact[0])
         assert 1e-4 < error.max() < 0.04 and error.mean() < 0.003
-        assert distance(vertices.T @ to_colors, vertices.T @ exact[2]) < 0.01
-        errors.append(distance(motions(to_vertices, vertices), motions(exact[1], vertices)))
-    assert np.mean(np.square(errors)) ** 0.5 < 0.03
+        of_motions = distance(motions(to_vertices, vertices), motions(exact[1], vertices))
+        errors.append([of_motions, distance(vertices.T @ to_colors, vertices.T @ exact[2])])
+    assert (np.mean(np.square(errors), 0) ** 0.5 < [0.03, 0.01]).all()
 
 
 @pytest.mark.parametrize(

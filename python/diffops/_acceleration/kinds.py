@@ -29,13 +29,13 @@ KINDS = (
         _stock.DepthwiseConv1D,
         layers.DepthwiseConv1D,
         _convolutions.convolve_depthwise,
-        choice.always,
+        choice.wins_depthwise,
     ),
     Kind(
         _stock.SeparableConv1D,
         layers.SeparableConv1D,
         _convolutions.convolve_separably,
-        choice.wins_convolution,
+        choice.wins_separable,
     ),
     Kind(
         _stock.Conv1DTranspose,
@@ -60,7 +60,7 @@ def obstacle(layer: keras.Layer, kind: Kind) -> str | None:
         return f"{type(layer).__name__} is a subclass, which may compute otherwise"
     if layer.compute_dtype not in [dtype.name for dtype in FLOATS]:
         return f"it computes in {layer.compute_dtype}"
-    if kind.ours is layers.InnerProduct and not _products.contraction_of(layer):
+    if kind.ours is layers.InnerProduct and not _products.is_plain_product(layer):
         return f"its equation {layer.equation} is no plain product"
     return obstacle_to_bytes(layer) if layer.quantization_mode else None
 
@@ -69,7 +69,7 @@ def obstacle_to_bytes(layer: keras.Layer) -> str | None:
     """The same, for what only a quantized layer has."""
     if layer.quantization_mode != "int8":
         return f"it is quantized to {layer.quantization_mode}"
-    if _products.contraction_of(layer).transposed:  # type: ignore[union-attr]
+    if _products.contraction_of(layer).transposed:
         return "its int8 kernel is transposed"
     if not layer.built:
         return None

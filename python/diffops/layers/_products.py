@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import keras
 import tensorflow as tf
@@ -39,9 +39,28 @@ def _parse(equation: str) -> Contraction | None:
     return None
 
 
-def contraction_of(layer: keras.Layer) -> Contraction | None:
-    """None for an EinsumDense that is no plain product."""
-    return _parse(getattr(layer, "equation", "...a,ab->...b"))
+def _equation_of(layer: keras.Layer) -> str:
+    return getattr(layer, "equation", "...a,ab->...b")
+
+
+def is_plain_product(layer: keras.Layer) -> bool:
+    """The other functions here need that."""
+    return _parse(_equation_of(layer)) is not None
+
+
+def contraction_of(layer: keras.Layer) -> Contraction:
+    return cast(Contraction, _parse(_equation_of(layer)))
+
+
+def _split_kernel_axes(layer: keras.Layer) -> tuple[list[int], list[int]]:
+    """The sizes of those that meet the inputs, and of the outputs'."""
+    (axes, transposed), sizes = contraction_of(layer), list(_keras.stored_kernel(layer).shape)
+    return (sizes[-axes:], sizes[:-axes]) if transposed else (sizes[:axes], sizes[axes:])
+
+
+def sides_of(layer: keras.Layer) -> list[int]:
+    """The depth of its product, and the number of outputs."""
+    return [math.prod(sizes) for sizes in _split_kernel_axes(layer)]
 
 
 def _apply(
@@ -51,14 +70,11 @@ def _apply(
     product: _Product,
     addend: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    contraction = contraction_of(layer)
-    assert contraction
-    axes, sizes = contraction.axes, list(kernel.shape)
-    outs = sizes[:-axes] if contraction.transposed else sizes[axes:]
-    if len(sizes) != 2 or axes != 1:
-        matrix = [math.prod(inputs.shape[-axes:]), math.prod(outs)]
-        inputs = tf.reshape(inputs, [*extents(inputs)[:-axes], matrix[0]])
-        kernel = tf.reshape(kernel, matrix[::-1] if contraction.transposed else matrix)
+    ins, outs = _split_kernel_axes(layer)
+    if len(ins) != 1 or len(outs) != 1:
+        matrix = sides_of(layer)
+        inputs = tf.reshape(inputs, [*extents(inputs)[: -len(ins)], matrix[0]])
+        kernel = tf.reshape(kernel, matrix[::-1] if contraction_of(layer).transposed else matrix)
     bias = None if layer.bias is None else tf.convert_to_tensor(layer.bias)
     if addend is None and (bias is None or list(bias.shape) == outs):
         fused, unfused = split_activation(layer.activation)
@@ -75,7 +91,7 @@ def _apply(
 
 
 def multiply(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:
-    transposed = contraction_of(layer).transposed  # type: ignore[union-attr]
+    transposed = contraction_of(layer).transposed
 
     def product(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, fused: str | None) -> tf.Tensor:
         return inner_product(x, kernel, bias, transpose_kernel=transposed, activation=fused)
@@ -95,7 +111,6 @@ def multiply_bytes(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:
 
     lora = None
     if layer.lora_enabled:
-        equation = getattr(layer, "equation", "...a,ab->...b")
-        narrow = keras.ops.einsum(equation, inputs, layer.lora_kernel_a)
+        narrow = keras.ops.einsum(_equation_of(layer), inputs, layer.lora_kernel_a)
         lora = keras.ops.matmul(narrow, layer.lora_kernel_b) * (layer.lora_alpha / layer.lora_rank)
     return _apply(layer, inputs, _keras.stored_kernel(layer), product, lora)

@@ -15,8 +15,11 @@ constexpr int kFewFaces = 16;                           // So many have no limit
 
 // For clipping all of a pixel's faces. It keeps the time in proportion to their number.
 DIFFOPS_INLINE int MaxSteps(int faces) { return 4096 + 256 * faces; }
-// As OutlineCounts finds them. With more, the steps would most likely run out.
-DIFFOPS_INLINE int MaxOutlines(int faces) { return faces < 216 ? 12 + faces / 6 : 48; }
+// As OutlineCounts finds them. With more, the steps would most likely run out, or most faces are
+// hairs, which are quicker to scan.
+DIFFOPS_INLINE int MaxOutlines(int faces) {
+  return faces < 30 ? 4 * faces / 5 : faces < 224 ? 20 + faces / 8 : 48;
+}
 
 // In pixels: a point this close to a line lies on it.
 template <class T>
