@@ -39,6 +39,6 @@ check ./source 'tensorflow==2.20.*' 'keras==3.12.*'
 check "git+file://$root" 'tensorflow==2.21.*' keras==3.13.2  # As on Colab.
 # keras-hub does not import under the newest Keras. Its dependencies would pin TensorFlow.
 venv/bin/pip install -q --no-compile --no-deps 'keras-hub==0.26.*'
-venv/bin/pip install -q --no-compile huggingface_hub kagglehub regex safetensors
+venv/bin/pip install -q --no-compile huggingface_hub kagglehub regex safetensors sentencepiece
 cd source
 ../venv/bin/python -m pytest -q --device=cpu --require-hub tests/test_real_models.py -k "not wav2vec2"

@@ -129,7 +129,7 @@ def test_a_part_of_the_model_is_accelerated(everywhere, x):
         ("abc,cde->abde", (None, 3, 5), "de"),
         ("abc,cde->abde", (None, 3, 5), "d"),
         ("abc,bcd->ad", (5,), "d"),
-        ("...c,cd->...d", (5,), None),
+        ("abc,cd->abd", (None, 5), None),
         ("abc,cd->abd", (12, 5), "bd"),
     ],
 )
@@ -163,7 +163,7 @@ def test_products_with_lora_and_int8(
 
 
 def test_a_transposed_kernel(device, everywhere, rng, x):
-    layer = layers.EinsumDense("abc,dec->abde", (None, 3, 5), bias_axes="de")
+    layer = layers.EinsumDense("...c,dec->...de", (3, 5), bias_axes="de")
     expected = layer(x).numpy()
     assert_close(diffops.accelerate(layer, in_place=True)(x).numpy(), expected, CLOSE)
     assert "Diffops>InnerProduct" in ops_of(layer, x)

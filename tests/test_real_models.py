@@ -65,7 +65,10 @@ def test_lora_trains_and_the_model_saves_as_stock(device, hub, rng, tmp_path):
     diffops.accelerate(model, in_place=True).enable_lora(2)
     found = real_models.gradients(model, inputs)[1]
     expected = real_models.gradients(diffops.restore(model), inputs)[1]
-    assert len(found) == 4 and distance(joined(found), joined(expected)) < 1e-4
+    assert (
+        len(found) == len(model.trainable_weights) == 6
+        and distance(joined(found), joined(expected)) < 1e-4
+    )
     diffops.accelerate(model, in_place=True).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert "diffops" not in loaded.to_json()

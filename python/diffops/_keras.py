@@ -38,7 +38,8 @@ def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
 
 def twin(layer: keras.Layer) -> keras.Layer:
     """A layer with the same weights, inner layers and settings, that is in no model's graph yet."""
-    copy = type(layer).__new__(type(layer))
+    kind: Any = type(layer)
+    copy = kind.__new__(kind)
     wrappers = {name: x for name, x in vars(copy).items() if callable(x)}  # Bound to the copy.
     vars(copy).update(vars(layer), **wrappers, _inbound_nodes=[], _outbound_nodes=[])
     return copy

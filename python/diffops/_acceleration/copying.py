@@ -82,7 +82,7 @@ def stock_copy(model: keras.Model) -> keras.Model:
     return rebuild(model, convert)
 
 
-def _obstacle_to_copying(layer: keras.Layer, stock: type) -> str | None:
+def _obstacle_to_copying(layer: keras.Layer, stock: Any) -> str | None:
     if type(layer) is not stock:
         return f"{type(layer).__name__} is a subclass, which may compute otherwise"
     if stock is keras.layers.EinsumDense:
@@ -110,7 +110,7 @@ def _list_inner_layers(layer: keras.Layer, path: str, record: Acceleration) -> N
             _list_inner_layers(inner, f"{path}/{inner.name}", record)
 
 
-def _remake(layer: keras.Layer, wanted: type[keras.Layer], stock: type) -> keras.Layer:
+def _remake(layer: keras.Layer, wanted: type[keras.Layer], stock: Any) -> keras.Layer:
     # Attributes, unlike a config, also carry functions and classes that Keras has no name for.
     names = [*inspect.signature(stock.__init__).parameters, *_COMMON_ARGUMENTS]
     arguments = {

@@ -84,13 +84,14 @@ def _attend_as_dfine(
     method: str = "default",
 ) -> tf.Tensor:
     """Takes the arguments of keras-hub's `multi_scale_deformable_attention_v2`."""
+    is_discrete = method == "discrete"
     return deformable_attention(
         value,
         [tuple(shape) for shape in shapes],
-        widen(locations),
+        widen(tf.stop_gradient(locations) if is_discrete else locations),
         tf.cast(weights, value.dtype),
         points_per_level=list(points),
-        sampling="discrete" if method == "discrete" else "bilinear",
+        sampling="discrete" if is_discrete else "bilinear",
     )
 
 

@@ -19,7 +19,7 @@ class MaskedConvolution(TensorFlowLayer):
     def __init__(self, *args: Any, masking: bool = False, **kwargs: Any) -> None:
         # Keras passes a mask to any `call` that takes one, and records that in the model's graph.
         if masking:
-            vars(self)["call"] = self._masked_call
+            object.__setattr__(self, "call", self._masked_call)
         super().__init__(*args, **kwargs)
         self.masking = self.supports_masking = bool(masking)
 

@@ -18,8 +18,9 @@ class _MayBeCausal(MaskedConvolution):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         names = list(inspect.signature(self._stock.__init__).parameters)[1:]
         given = dict(**dict(zip(names, args, strict=False)), **kwargs)
-        is_causal = given.get("padding") == "causal"
-        super().__init__(**given | ({"padding": "same"} if is_causal else {}))
+        if is_causal := given.get("padding") == "causal":
+            given["padding"] = "same"
+        super().__init__(**given)
         if is_causal:
             self.padding = "causal"
 
