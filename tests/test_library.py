@@ -4,7 +4,8 @@ import platform
 
 import pytest
 
-from diffops._library import RELEASE
+from diffops._library import BUILT_FOR
+from diffops._releases import SUPPORTED
 from tests.support import run_python
 
 pytestmark = pytest.mark.slow
@@ -28,7 +29,9 @@ def test_an_unsupported_release_names_those_to_install(version):
 
 
 def test_another_supported_release_asks_for_a_new_build():
-    other = "2.21.0" if RELEASE == "2.20" else "2.20.0"
+    if not (missing := sorted({*SUPPORTED} - {*BUILT_FOR})):
+        pytest.skip("the release wheel serves them all")
+    other = f"{missing[0]}.0"
     message = import_error(f"import tensorflow as tf; tf.__version__ = '{other}'")
     assert f"TensorFlow {other} is installed" in message and "--force-reinstall" in message
 

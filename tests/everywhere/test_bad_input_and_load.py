@@ -1,5 +1,6 @@
 """Invalid calls, requests that are too large, repeatability, and long runs."""
 
+import gc
 import itertools
 from functools import partial
 
@@ -38,6 +39,22 @@ def test_deterministic_gradients_repeat(device, rng, case, determinism):
         for _ in range(100 if device == "gpu" else 5)
     }
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("name", names(lambda case: not case.is_layer))
+def test_no_tensor_waits_for_the_garbage_collector(rng, case):
+    """It would hold the device's memory for an unknown time."""
+    function, arrays = case.build(rng, "float32")
+    results_of(case, function, *map(tf.constant, arrays))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        results_of(case, function, *map(tf.constant, arrays))
+        gc.collect()
+        assert not any(type(x).__name__ == "EagerTensor" for x in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def memory_in_use(device):

@@ -1,6 +1,7 @@
 """The function `shade`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -90,16 +91,18 @@ def _shade_by_pixel(shader: Callable[[Fragments], Any], claims: list[_Claim]) ->
     if not tf.executing_eagerly() or is_watched([x.vertices for x, _ in claims]):
         others = [shader(moved(found, offset)) for offset in _NEIGHBOURS]
 
-    def attach(image: TensorLike, *neighbours: TensorLike) -> tf.Tensor:
-        image = _to_image(image)
-        if not image.dtype.is_floating:
-            return image
-        if _is_flat(image, found):
-            return attach(*(_to_image(x)[..., None] for x in (image, *neighbours)))[..., 0]
-        return _attach_edges(image, claims, moved=[tf.stop_gradient(x) for x in neighbours])
-
     # The true call comes last, so that what a shader keeps for its caller is of the true fragments.
-    return _map_images(attach, shader(found), *others)
+    return _map_images(partial(_attach_moved, claims), shader(found), *others)
+
+
+def _attach_moved(claims: list[_Claim], image: TensorLike, *neighbours: TensorLike) -> tf.Tensor:
+    image = _to_image(image)
+    if not image.dtype.is_floating:
+        return image
+    if _is_flat(image, claims[-1][0]):
+        with_channels = (_to_image(x)[..., None] for x in (image, *neighbours))
+        return _attach_moved(claims, *with_channels)[..., 0]
+    return _attach_edges(image, claims, moved=[tf.stop_gradient(x) for x in neighbours])
 
 
 def _attach_over(image: TensorLike, background: TensorLike, claims: list[_Claim]) -> tf.Tensor:

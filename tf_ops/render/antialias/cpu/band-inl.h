@@ -59,7 +59,7 @@ template <class T, class Sink>
 class Band {
   using V = Lanes<T>;
   using Slot = typename PixelFaces<T>::Slot;
-  static constexpr int kCount = V::kCount, kListed = 16;
+  static constexpr int kCount = V::kCount, kListed = 48;
   static constexpr int kBlockWidth = std::min(kCount, 4), kBlockHeight = kCount / kBlockWidth;
 
  public:
