@@ -10,13 +10,11 @@ import tensorflow as tf
 import trimesh
 from fox import make_fox
 from PIL import Image
-from scipy import sparse
 from tqdm import trange
 
 import diffops
 
 TRAINING_VIEWS, HELD_OUT_VIEWS, VIEWS_PER_STEP = 96, 24, 6
-SMOOTHING = 30.0
 CAMERA_DISTANCE, FIELD_OF_VIEW, NEAR, FAR = 3.5, 0.606, 1.0, 6.0
 
 
@@ -62,10 +60,7 @@ def render(
     points: tf.Tensor, colors: tf.Tensor, faces: np.ndarray, views: tf.Tensor, size: int
 ) -> tf.Tensor:
     """Returns [views, size, size, 4]: colour lit from the camera, and the mask."""
-    a, b, c = tf.unstack(tf.gather(points, faces), axis=1)
-    face_normals = tf.repeat(tf.linalg.cross(b - a, c - a)[:, None], 3, axis=1)
-    normals = tf.math.unsorted_segment_sum(face_normals, faces, points.shape[0])
-    facing = tf.matmul(tf.math.l2_normalize(normals, -1, 1e-20), views[:, :3, 3:])
+    facing = tf.matmul(diffops.render.vertex_normals(points, faces), views[:, :3, 3:])
     lit = colors * (0.3 + 0.7 * tf.abs(facing))
     vertices = diffops.render.project(points, views)
     channels = tf.concat([lit, tf.ones_like(facing)], -1)
@@ -73,36 +68,21 @@ def render(
 
 
 class Sphere:
-    """The mesh being fitted.
-
-    Its variable is (I + SMOOTHING * Laplacian) @ points, so that each step moves the points
-    smoothly (Nicolet et al., "Large Steps in Inverse Rendering of Geometry", 2021).
-    """
+    """The mesh being fitted."""
 
     def __init__(self) -> None:
         mesh = trimesh.creation.icosphere(subdivisions=5, radius=0.6)
-        laplacian = sparse.csgraph.laplacian(mesh.edges_sparse.astype(float))
-        roughen = sparse.identity(len(mesh.vertices)) + SMOOTHING * laplacian
         self.faces = np.asarray(mesh.faces)
-        self.solve = sparse.linalg.splu(roughen.astype(np.float32).tocsc(), "MMD_AT_PLUS_A").solve
-        self.shape = tf.Variable(roughen @ mesh.vertices, dtype=tf.float32)
+        self.shape = diffops.render.LargeSteps(mesh.vertices, self.faces)
         self.colors = tf.Variable(tf.fill(mesh.vertices.shape, 0.6))
 
-    def points(self) -> tf.Tensor:
-        @tf.custom_gradient
-        def smooth(x: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tf.Tensor]]:
-            solved = tf.numpy_function(self.solve, [x], tf.float32, stateful=False)
-            return tf.ensure_shape(solved, x.shape), smooth  # The matrix is its own transpose.
-
-        return smooth(tf.convert_to_tensor(self.shape))
-
     def render(self, views: tf.Tensor, size: int) -> tf.Tensor:
-        return render(self.points(), self.colors, self.faces, views, size)
+        return render(self.shape.points(), self.colors, self.faces, views, size)
 
 
 def make_step(sphere: Sphere, views: tf.Tensor, pictures: tf.Tensor) -> Callable[..., tf.Tensor]:
     """Returns a function that takes one step of Adam, with one step size for all of a variable."""
-    variables, rates = [sphere.shape, sphere.colors], [0.12, 0.1]
+    variables, rates = [sphere.shape.variable, sphere.colors], [0.12, 0.1]
     means = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
     squares = [tf.Variable(tf.zeros_like(variable)) for variable in variables]
 
@@ -196,7 +176,7 @@ def main() -> None:
         loop=0,
     )
     fitted = trimesh.Trimesh(
-        sphere.points().numpy(), sphere.faces, vertex_colors=sphere.colors.numpy()
+        sphere.shape.points().numpy(), sphere.faces, vertex_colors=sphere.colors.numpy()
     )
     fitted.apply_transform(restore).export(args.output / "fit_mesh.ply")
 

@@ -1,20 +1,45 @@
-"""Rendering in stages, and cameras. docs/render.md has the conventions."""
+"""Rendering in stages, cameras and meshes. docs/render.md has the conventions."""
 
 from diffops.ops.fragments import Fragments, fragments
 from diffops.ops.interpolate import interpolate
 from diffops.ops.shade import shade
 from diffops.ops.texture import texture
-from diffops.render.cameras import look_at, opencv_projection, opencv_view, perspective, project
+from diffops.render.camera_files import Cameras, load_cameras
+from diffops.render.cameras import (
+    look_at,
+    opencv_projection,
+    opencv_view,
+    orthographic,
+    perspective,
+    project,
+)
+from diffops.render.geometry import (
+    edge_length_loss,
+    laplacian_loss,
+    normal_consistency_loss,
+    vertex_normals,
+)
+from diffops.render.harmonics import spherical_harmonics
+from diffops.render.large_steps import LargeSteps
 
 __all__ = [
+    "Cameras",
     "Fragments",
+    "LargeSteps",
+    "edge_length_loss",
     "fragments",
     "interpolate",
+    "laplacian_loss",
+    "load_cameras",
     "look_at",
+    "normal_consistency_loss",
     "opencv_projection",
     "opencv_view",
+    "orthographic",
     "perspective",
     "project",
     "shade",
+    "spherical_harmonics",
     "texture",
+    "vertex_normals",
 ]

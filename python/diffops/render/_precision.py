@@ -21,6 +21,12 @@ _MAP_COORDINATE = 1e5
 _remainders = TensorMap[Callable[[], tf.Tensor]]()
 
 
+def is_on_a_map(place: TensorLike) -> bool:
+    """Whether it is a float64 array that float32 would spoil."""
+    is_array = isinstance(place, np.ndarray) and place.dtype == np.float64
+    return is_array and (abs(place) >= _MAP_COORDINATE).any()
+
+
 class Precision:
     """Takes one call's arguments to float64, and its result back to the type that they ask for."""
 
@@ -55,9 +61,7 @@ class Precision:
         """
         if self.dtype == tf.float64:
             return matrix
-        is_array = isinstance(place, np.ndarray) and place.dtype == np.float64
-        on_a_map = is_array and (abs(place) >= _MAP_COORDINATE).any()
-        result = matrix if on_a_map else tf.cast(matrix, tf.float32)
+        result = matrix if is_on_a_map(place) else tf.cast(matrix, tf.float32)
         lost = tf.stop_gradient(matrix - tf.cast(result, tf.float64))
         # A graph keeps its own tensors alive, and holding one here would keep the graph for ever.
         _remainders.set(result, weakref.ref(lost) if tf.is_symbolic_tensor(lost) else lambda: lost)

@@ -16,12 +16,13 @@ from diffops import _geometry
 from diffops.ops._arguments import TensorLike
 from diffops.render._precision import Precision
 
-__all__ = ["look_at", "opencv_projection", "opencv_view", "perspective", "project"]
+__all__ = ["look_at", "opencv_projection", "opencv_view", "orthographic", "perspective", "project"]
 
 # Below this sine, float32 rounding is a large part of the angle between two directions.
 _PARALLEL = 1e-5
 # A matrix's gradient is a sum over the points, and over more than this many it drifts in float32.
 _MANY_POINTS = 2**16
+_DEEPEST = 2.0**30
 
 
 def look_at(
@@ -105,6 +106,54 @@ def perspective(
         focal = 1 / tf.tan(fov_y / 2)
         slope, offset = _depth_terms(*depths)
         rows = [[focal / aspect, 0, 0, 0], [0, focal, 0, 0], [0, 0, -slope, -1], [0, 0, offset, 0]]
+        return precision.narrow(_geometry.matrix(rows))
+
+
+def orthographic(
+    height: TensorLike,
+    aspect: TensorLike = 1.0,
+    near: TensorLike | None = None,
+    far: TensorLike | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Builds a projection without perspective, for a camera that looks down -z.
+
+    Numbers, lists and arrays out of range are refused. The values of tensors are not checked.
+
+    Args:
+        height: `[...]`, how much of the world the image shows from its bottom to its top.
+        aspect: `[...]`, the image's width over its height.
+        near: `[...]`, the least depth that is drawn, which may be negative. Give it with `far`.
+        far: `[...]`, the depth at which drawing stops. Without the two, all within a billion units
+            is drawn, behind the camera too.
+        name: A name for the ops.
+
+    Returns:
+        `[..., 4, 4]`, from the camera to clip space, where w is 1.
+
+    Examples:
+        >>> project([[2, 1, -5]], orthographic(4, aspect=2, near=0, far=10)).numpy().round(3)
+        array([[0.5, 0.5, 0. , 1. ]], dtype=float32)
+    """
+    if (near is None) != (far is None):
+        raise ValueError(f"`near` and `far` must be given together, got {near} and {far}.")
+    if near is None:
+        near, far = -_DEEPEST, _DEEPEST
+    with tf.name_scope(name or "orthographic"):
+        precision = Precision()
+        tensors = precision.widen_shaped(height=(height,), aspect=(aspect,), **_depths(near, far))
+        _require_positive("height", height)
+        _require_positive("aspect", aspect)
+        if not _geometry.holds_tensor(near):
+            need = f"be finite and more than `near`, {near}"
+            _require("far", need, far, lambda x: (x > near) & np.isfinite(x - near))
+        height, aspect, near, far = tensors
+        rows = [
+            [2 / (height * aspect), 0, 0, 0],
+            [0, 2 / height, 0, 0],
+            [0, 0, -2 / (far - near), 0],
+            [0, 0, -(far + near) / (far - near), 1],
+        ]
         return precision.narrow(_geometry.matrix(rows))
 
 

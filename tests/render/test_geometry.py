@@ -1,0 +1,171 @@
+"""Normals, the mesh losses, LargeSteps and spherical harmonics, against trimesh and SciPy."""
+
+import numpy as np
+import pytest
+import scipy
+import tensorflow as tf
+import trimesh
+
+import diffops
+from diffops import render
+from tests.support import assert_close, refused
+
+
+def normals(mesh):
+    sums = mesh.faces_sparse @ (mesh.face_normals * mesh.area_faces[:, None])
+    return trimesh.unitize(sums)
+
+
+def laplacian(mesh):
+    means = [mesh.vertices[x].mean(0) for x in mesh.vertex_neighbors]
+    return np.linalg.norm(means - mesh.vertices, axis=1).mean()
+
+
+MODELS = {
+    render.vertex_normals: normals,
+    render.laplacian_loss: laplacian,
+    render.edge_length_loss: lambda mesh: np.mean(mesh.edges_unique_length**2),
+    render.normal_consistency_loss: lambda mesh: np.mean(1 - np.cos(mesh.face_adjacency_angles)),
+}
+every = pytest.mark.parametrize("function", MODELS, ids=lambda x: x.__name__)
+
+
+def bumpy(rng, subdivisions=1, holes=3):
+    ball = trimesh.creation.icosphere(subdivisions)
+    points = ball.vertices + 0.1 * rng.standard_normal(ball.vertices.shape)
+    return trimesh.Trimesh(points, ball.faces[holes:], process=False)
+
+
+@every
+def test_matches_trimesh(run, rng, function):
+    mesh = bumpy(rng)
+    found = run(function, np.float32(mesh.vertices), np.int32(mesh.faces))
+    assert_close(found, np.array(MODELS[function](mesh)), 2e-5)
+
+
+@every
+def test_a_padded_batch_is_its_meshes(run, rng, function):
+    meshes = bumpy(rng, 0, 1), bumpy(rng)
+    points, faces = np.full((2, 45, 3), np.nan), np.full((2, 80, 3), -1)
+    for i, mesh in enumerate(meshes):
+        points[i, : len(mesh.vertices)], faces[i, : len(mesh.faces)] = mesh.vertices, mesh.faces
+    expected = [MODELS[function](mesh) for mesh in meshes]
+    if function is render.vertex_normals:
+        expected = np.stack([np.pad(x, [(0, 45 - len(x)), (0, 0)]) for x in expected])
+    else:
+        expected = np.array(np.mean(expected))
+    found, gradient = run.with_gradients(function, points, faces, grad=np.ones(expected.shape))
+    assert_close(found, expected, 1e-11)
+    assert np.isfinite(gradient).all() and not gradient[0, 12:].any()
+
+
+@every
+def test_finite_differences(eager, rng, function):
+    mesh = bumpy(rng, 0, 1)
+    eager.check_gradients(lambda x: function(x, mesh.faces), np.array(mesh.vertices))
+
+
+@every
+def test_map_coordinates_survive(device, rng, function):
+    mesh = bumpy(rng)
+    found = function(np.array(mesh.vertices) + 5e6, mesh.faces)
+    assert found.dtype == tf.float32
+    assert_close(found.numpy(), np.array(MODELS[function](mesh)), 2e-5)
+
+
+@every
+@pytest.mark.parametrize("faces", [np.zeros((0, 3), int), [[0, 0, 1], [0, 1, 2], [2, 1, 3]]])
+def test_no_faces_and_no_area_give_zeros(eager, function, faces):
+    points = np.ones((4, 3), np.float32)
+    results = eager.with_gradients(
+        function, points, np.int32(faces), grad=function(points, faces) + 1
+    )
+    assert not any(np.any(x) for x in results)
+
+
+@every
+def test_a_bad_index_is_loud(device, function):
+    points, faces = np.float32([np.eye(4, 3)] * 2), np.int32([[0, 1, 2], [1, 0, 4]])
+    with refused("`faces` must hold indices below"):
+        function(points, faces)
+    assert np.isnan(tf.function(function, jit_compile=True)(points, faces)).any()
+
+
+def test_winding_does_not_change_normal_consistency(rng):
+    mesh = bumpy(rng)
+    faces = np.where(rng.random((len(mesh.faces), 1)) < 0.5, mesh.faces, mesh.faces[:, ::-1])
+    found = render.normal_consistency_loss(mesh.vertices, faces)
+    assert float(found) == pytest.approx(MODELS[render.normal_consistency_loss](mesh), 1e-5)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_large_steps_solves_its_system(device, rng, graph):
+    mesh = bumpy(rng, holes=0)
+    faces = np.stack([mesh.faces, -1 + 0 * mesh.faces])
+    shape, step = render.LargeSteps(mesh.vertices, faces, 5), rng.standard_normal((2, 42, 3))
+    assert_close(shape.points().numpy(), np.stack([mesh.vertices] * 2), 1e-7)
+    shape.variable.assign(step)
+
+    def both():
+        with tf.GradientTape() as tape:
+            points = shape.points()
+        return points, tape.gradient(
+            points, shape.trainable_variables, tf.constant(step, "float32")
+        )[0]
+
+    points, gradient = tf.function(both)() if graph else both()
+    joins = mesh.edges_sparse.toarray()
+    expected = np.stack(
+        [np.linalg.solve(np.eye(42) + 5 * (np.diag(joins.sum(1)) - joins), step[0]), step[1]]
+    )
+    assert_close(points.numpy() - mesh.vertices, expected, 2e-5)
+    assert_close(gradient.numpy(), expected, 2e-5)
+
+
+def test_large_steps_takes_a_large_mesh_on_a_map():
+    ball = trimesh.creation.icosphere(7)
+    shape = render.LargeSteps(np.array(ball.vertices) + 5e6, ball.faces)
+    shape.variable.assign_add(np.full((163_842, 3), 0.5))
+    assert_close(shape.points().numpy() - 5e6, ball.vertices + 0.5, 1e-4)
+
+
+def test_spherical_harmonics_match_scipy(run, rng):
+    directions = np.r_[rng.standard_normal((20, 3)), [[0, 0, 1], [0, 0, -3]]]
+    x, y, z = trimesh.unitize(directions).T
+    expected = []
+    for band in range(6):
+        for m in range(-band, band + 1):
+            value = scipy.special.sph_harm_y(band, abs(m), np.arccos(z), np.arctan2(y, x))
+            expected.append(
+                (-1) ** abs(m) * (2**0.5 if m else 1) * (value.imag if m < 0 else value.real)
+            )
+    found = run(render.spherical_harmonics, directions, coefficients=np.eye(36))
+    assert_close(found, np.stack(expected, -1), 1e-11)
+
+
+def test_spherical_harmonics_take_a_batch_and_have_gradients(eager, rng):
+    directions, weights = rng.standard_normal((2, 2, 2, 3)), rng.standard_normal((2, 9, 3))
+    directions[0, 0, 0] = 0, 0, 1
+    each = [render.spherical_harmonics(*x) for x in zip(directions, weights, strict=True)]
+    assert_close(eager(render.spherical_harmonics, directions, weights), np.stack(each), 2e-5)
+    eager.check_gradients(render.spherical_harmonics, directions, weights)
+    with refused("`coefficients` must have shape"):
+        render.spherical_harmonics(directions, weights[:, :8])
+
+
+@pytest.mark.parametrize("distance", [1e-3, 5, 1e6])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_an_orthographic_camera_draws_the_nearer_face_at_its_size(device, distance, antialias):
+    square = distance * np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]])
+    points = np.r_[square - [0, 0, distance / 100], square]
+    faces = np.r_[[[0, 1, 2], [0, 2, 3]], [[4, 5, 6], [4, 6, 7]]]
+
+    def draw(*depths):
+        camera = render.look_at([0, 0, distance]), render.orthographic(4 * distance, 2, *depths)
+        colors = np.float32([[1], [2]]).repeat(4, 0)
+        scene = tf.zeros([8, 16, 1]), render.project(points, *camera), colors, faces
+        return diffops.rasterise(*scene, antialias=antialias).numpy()[..., 0]
+
+    square = np.pad(np.ones((4, 4)), [(2, 2), (6, 6)])
+    assert_close(draw(), 2 * square, 1e-4)
+    assert_close(draw(1.005 * distance, 2 * distance), square, 1e-4)
