@@ -212,3 +212,9 @@ def test_products_under_xla_are_left_to_it(x):
     layer.build(x.shape)
     graph = tf.function(layer, jit_compile=True).get_concrete_function(tf.constant(x)).graph
     assert not any("Diffops" in op.type for op in graph.get_operations())
+
+
+def test_a_build_for_the_cpu_alone_leaves_a_gpus_model_to_keras(monkeypatch, model, x):
+    monkeypatch.setitem(choice.BUILD_INFO, "cuda_archs", [])
+    monkeypatch.setattr(choice, "_gpu_generation", lambda: 9)
+    assert ops_of(model, x) == ops_of(diffops.accelerate(model, in_place=True), x)

@@ -68,6 +68,11 @@ def test_positions_that_0_1_0_quantized_still_load(rng, x, tmp_path):
     stored, loaded = (model.get_layer("dcn").offset_mask for model in (old, new))
     assert_close(loaded.kernel.numpy(), stored.kernel.numpy() / stored.kernel_scale.numpy(), 1e-6)
     assert distance(new(x), old(x)) < 0.03
+    again = make_model()
+    again.get_layer("dcn").offset_mask.precise = False
+    quantize(again)
+    tf.train.Checkpoint(again).read(tf.train.Checkpoint(old).write(tmp_path / "checkpoint"))
+    np.testing.assert_array_equal(again(x), old(x))
 
 
 def test_dcnv4_learns_in_the_place_of_a_convolution(device, rng):

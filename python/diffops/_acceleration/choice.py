@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from diffops._library import BUILD_INFO
 from diffops._tensorflow import is_compiling
 from diffops.layers._products import sides_of
 
@@ -28,6 +29,11 @@ def _gpu_generation() -> int:
     return (
         tf.config.experimental.get_device_details(gpus[0])["compute_capability"][0] if gpus else 0
     )
+
+
+def has_kernels() -> bool:
+    """A build for the CPU alone would take a model off the GPU."""
+    return bool(BUILD_INFO["cuda_archs"]) or not _gpu_generation()
 
 
 def _on_gpu(inputs: tf.Tensor) -> bool:

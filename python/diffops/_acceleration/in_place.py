@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from diffops import _keras
+from diffops._acceleration.choice import has_kernels
 from diffops._acceleration.kinds import Kind, is_ours, kind_of, obstacle, obstacle_to_bytes
 from diffops._acceleration.record import Acceleration
 from diffops._portable import is_portable
@@ -29,7 +30,7 @@ class _Shortcut:
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_fast = not is_portable() and self.applies(*args, **kwargs)
+        is_fast = has_kernels() and not is_portable() and self.applies(*args, **kwargs)
         return (self.fast if is_fast else self.stock)(*args, **kwargs)
 
 
