@@ -200,6 +200,14 @@ def test_lists_what_it_leaves(x):
     assert len(unbuilt.replaced) == 5 and "not built" in unbuilt.left["attention"]
 
 
+def test_a_layer_whose_call_was_replaced_keeps_it(x):
+    layer = layers.Dense(4, name="dense")
+    layer.call = lambda inputs, training=None: 2 * inputs
+    record = diffops.accelerate(layer, in_place=True).acceleration
+    assert record.left == {"dense": "its `call` has been replaced"}
+    np.testing.assert_array_equal(layer(x), 2 * x)
+
+
 def test_sparse_inputs_go_to_keras(everywhere):
     layer = layers.Dense(2)
     layer.build((None, 4))

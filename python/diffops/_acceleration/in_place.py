@@ -54,7 +54,6 @@ def add_shortcuts(layer: keras.Layer, kind: Kind) -> None:
         is_dense = isinstance(inputs, tf.Tensor) and inputs.shape.rank is not None
         return is_dense and inputs.dtype == layer.compute_dtype
 
-    remove_shortcuts(layer)
     _install(
         layer,
         "call",
@@ -132,14 +131,17 @@ def accelerate_in_place(root: keras.Layer) -> Acceleration:
     record = Acceleration()
     for path, layer in walk(root):
         forget_traces(layer)
-        if _has_dfine_core(layer):
+        if not is_ours(layer):
             remove_shortcuts(layer)
+        if _has_dfine_core(layer):
             _install(
                 layer, _DFINE_CORE, vars(layer)[_DFINE_CORE], _attend_as_dfine, lambda *_: True
             )
             record.replaced[path] = "DeformableAttention"
         elif (kind := kind_of(layer)) and not is_ours(layer):
-            if why := obstacle(layer, kind):
+            if vars(layer).keys() & {"call", "quantized_call"}:
+                record.left[path] = "its `call` has been replaced"
+            elif why := obstacle(layer, kind):
                 record.left[path] = why
             else:
                 add_shortcuts(layer, kind)
