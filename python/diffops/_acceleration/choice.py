@@ -1,4 +1,4 @@
-"""Says where diffops's kernels are faster than stock Keras. docs/models.md has the reasons."""
+"""Says where diffops's kernels are faster than stock Keras. docs/models.md lists the cases."""
 
 import functools
 import re
