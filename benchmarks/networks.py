@@ -1,4 +1,4 @@
-"""Two networks, each of diffops's layers or of stock ones, and a step that trains them."""
+"""Whole jobs: two networks, of diffops's layers or of stock ones, and a textured render."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -11,7 +11,8 @@ import tensorflow as tf
 
 import diffops
 from benchmarks.case import normal
-from benchmarks.workloads import LEVELS, pixel_centres
+from benchmarks.workloads import LEVELS, blob, pixel_centres, project
+from diffops import render
 
 Task = tuple[keras.Model, np.ndarray, np.ndarray, keras.losses.Loss]  # With inputs and labels.
 
@@ -49,7 +50,8 @@ def convolutions(ours: bool, batch: int) -> Task:
 
 def build(name: str, ours: bool, on_gpu: bool) -> Task:
     keras.utils.set_random_seed(0)
-    if name == "encoder":
+    keras.config.set_dtype_policy("mixed_bfloat16" if name.endswith("-bf16") else "float32")
+    if name.startswith("encoder"):
         return encoder(ours, 2, LEVELS) if on_gpu else encoder(ours, 1, LEVELS[1:])
     return convolutions(ours, 4096 if on_gpu else 256)
 
@@ -68,3 +70,31 @@ def training_step(task: Task, ours: bool, xla: bool) -> Callable[[], Any]:
         return value
 
     return partial(step, tf.identity(inputs), tf.identity(labels))
+
+
+def textured_render(batch: int, xla: bool) -> list[Callable[[], Any]]:
+    """The blob under a mipmapped texture, antialiased: its pictures, and a loss's gradients."""
+    points, faces = blob(100)
+    uv = np.stack(np.meshgrid(np.arange(100) / 100, np.linspace(1, 0, 101)), -1).reshape(-1, 2)
+    vertices = np.float32([project(points, 0.3 + 0.1 * i) for i in range(batch)])
+    floats = vertices, normal(0, (1024, 1024, 3)), np.float32(uv), normal(1, (batch, 512, 512, 3))
+
+    def forward(*tensors: tf.Tensor) -> tf.Tensor:
+        vertices, texels, uv, _, faces = tensors
+
+        def shader(found: render.Fragments) -> tf.Tensor:
+            at, slopes = render.interpolate(uv, faces, found, derivatives=True)
+            return render.texture(texels, at, uv_derivatives=slopes, filter="mipmap")
+
+        return render.shade(shader, vertices, faces, 512, 512, background=0.2, antialias=True)
+
+    def both(*tensors: tf.Tensor) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(tensors[:2])
+            loss = tf.reduce_sum(tf.square(forward(*tensors) - tensors[3]))
+        return tape.gradient(loss, tensors[:2])
+
+    inputs = list(map(tf.identity, [*floats, faces]))
+    return [
+        partial(tf.function(x, jit_compile=xla, autograph=False), *inputs) for x in (forward, both)
+    ]

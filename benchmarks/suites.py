@@ -80,9 +80,11 @@ class Suites:
                 yield Job(name, size, partial(measure, make, False, size))
 
     def training(self) -> Iterator[Job]:
-        for name in [] if self.kernels_only else ["convolutions", "encoder"]:
+        for name in [] if self.kernels_only else ["convolutions", "encoder", "encoder-bf16"]:
             for contender in "diffops", "diffops, XLA", "stock", "stock, XLA":
                 yield Job(name, contender, partial(self._step, name, contender))
+        for contender in [] if self.kernels_only else ["diffops", "diffops, XLA"]:
+            yield Job("textured", contender, partial(self._render, contender))
 
     def models(self) -> Iterator[Job]:
         for name in [] if self.kernels_only else MODELS:
@@ -183,3 +185,10 @@ class Suites:
         task = networks.build(network, ours := contender.startswith("diffops"), self.on_gpu)
         step = networks.training_step(task, ours, "XLA" in contender)
         return {"work": by(*task[1].shape), **wall_time.milliseconds(machine, {contender: [step]})}
+
+    def _render(self, contender: str, machine: Machine) -> Figures:
+        from benchmarks import networks, wall_time
+
+        wall_time.start(self.on_gpu, True)
+        steps = networks.textured_render(16, "XLA" in contender)
+        return {"work": by(16, 512, 512), **wall_time.milliseconds(machine, {contender: steps})}

@@ -53,6 +53,8 @@ int64_t DrawSize(const std::string& name) {
                                                        {"padding", {0, 1, 2}},
                                                        {"output_padding", {-1, -1, 0, 1}},
                                                        {"moves", {0, 4}},
+                                                       {"max_anisotropy", {1, 1, 4, 16}},
+                                                       {"textures", few},
                                                        {"largest_product", {128 * 128}}};
   return Pick(pools.count(name) ? pools.at(name) : sides);
 }

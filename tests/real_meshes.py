@@ -37,11 +37,12 @@ def lit(points, faces):
 def draw(how, vertices, colors, faces, side):
     """On black, for a batch of views."""
     black = tf.zeros([vertices.shape[0], side, side, colors.shape[-1]])
-    if how == "shade":
+    if how in ("shade", "smooth"):
         return render.shade(
             lambda found: render.interpolate(colors, faces, found),
             *(vertices, faces, side, side),
             background=0,
+            antialias=how == "smooth",
         )
     if how == "dirt":
         batch = (np.stack([x] * len(black)) for x in (colors, faces))

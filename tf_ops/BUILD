@@ -26,6 +26,7 @@ cc_library(
         "//tf_ops/render/antialias",
         "//tf_ops/render/dirt",
         "//tf_ops/render/rasterise",
+        "//tf_ops/render/smooth",
         "//tf_ops/render/stages",
         "//tf_ops/render/texture",
         "//tf_ops/sampling",

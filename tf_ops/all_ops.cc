@@ -21,6 +21,9 @@ std::vector<Op> Ops();
 namespace render::rasterise {
 std::vector<Op> Ops();
 }
+namespace render::smooth {
+std::vector<Op> Ops();
+}
 namespace render::stages {
 std::vector<Op> Ops();
 }
@@ -35,9 +38,10 @@ const std::vector<Op>& AllOps() {
   // Never freed: TensorFlow's registries point into it until the process ends.
   static const auto* const ops = [] {
     auto* all = new std::vector<Op>;
-    for (const auto family : {activation::Ops, conv1d::Ops, inner_product::Ops,
-                              render::antialias::Ops, render::dirt::Ops, render::rasterise::Ops,
-                              render::stages::Ops, render::texture::Ops, sampling::Ops}) {
+    for (const auto family :
+         {activation::Ops, conv1d::Ops, inner_product::Ops, render::antialias::Ops,
+          render::dirt::Ops, render::rasterise::Ops, render::smooth::Ops, render::stages::Ops,
+          render::texture::Ops, sampling::Ops}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -1,4 +1,4 @@
-"""The rasteriser: by default, antialiased, and as `shade` with `interpolate`."""
+"""The rasteriser: by default, antialiased, and as `shade` with `interpolate`, plain or smooth."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -117,7 +117,9 @@ class Stages(Scene):
 
         background, vertices, colors = inputs
         shader, size = partial(render.interpolate, colors, self.faces), self.grad.shape[1:3]
-        return render.shade(shader, vertices, self.faces, *size, background=background)
+        return render.shade(
+            shader, vertices, self.faces, *size, background=background, antialias=self.antialias
+        )
 
     def run_kernels(self, timer: KernelTimer) -> list[Any]:
         (background, vertices, colors), grad, run = self.inputs, self.grad, timer.run
@@ -130,6 +132,38 @@ class Stages(Scene):
         [by_weights] = run("FragmentsGrad", *mesh, ids, to_weights, to_depth, [], edges=True)
         to_vertices = timer.download(by_image) + timer.download(by_weights)
         return [pixels, to_background, to_vertices, to_colors]
+
+
+class Smooth(Stages):
+    """The reference checks the last image's coverage, by sampling it four times as finely."""
+
+    antialias, forward_ops = True, 3
+
+    def run_kernels(self, timer: KernelTimer) -> list[Any]:
+        (background, vertices, colors), grad, run = self.inputs, self.grad, timer.run
+        mesh, to_depth = (vertices, self.faces), np.zeros(grad.shape[:3], grad.dtype)
+        ids, weights, _, centres, shares = run("SmoothFragments", *mesh, background[0, ..., :0])
+        [layer] = run("Interpolate", colors, self.faces, ids, weights, [])
+        [pixels] = run("Blend", layer, background, shares)
+        over = [], [], [background], [centres]
+        [by_image] = run("ShadeByPixelGrad", *mesh, centres, grad, layer, *over)
+        to_layer, uncovered = run("BlendGrad", layer, background, shares, grad)
+        [to_background] = run("AntialiasBackgroundGrad", background, uncovered, grad)
+        to_colors, to_weights = run("InterpolateGrad", colors, self.faces, ids, weights, to_layer)
+        [by_weights] = run("FragmentsGrad", *mesh, centres, to_weights, to_depth, [], edges=True)
+        to_vertices = timer.download(by_image) + timer.download(by_weights)
+        return [pixels, to_background, to_vertices, to_colors]
+
+    def check(self, results: Sequence[np.ndarray]) -> None:
+        (background, vertices, colors), (height, width) = self.inputs, self.grad.shape[1:3]
+        bare = reference.face_ids(vertices[-1], self.faces, 4 * height, 4 * width) < 0
+        bare = bare.reshape(height, 4, width, 4).mean((1, 3))[..., None]
+        require_close(0.05, [self.grad[-1] - results[1][-1]], coverage=(1 - bare) * self.grad[-1])
+        # The image scales with the colours and the background.
+        total = np.vdot(np.float64(results[1]), background) + np.vdot(
+            np.float64(results[3]), colors
+        )
+        require_close(1e-3, [total], colors=np.vdot(np.float64(results[0]), self.grad))
 
 
 def _scene(kind: type[Scene], shape: Sequence[int], mesh: str, count: int, *soup: float) -> Case:
@@ -159,7 +193,7 @@ def _random(kind: type[Scene], dice: Dice) -> Case:
 def _op(kind: type[Scene], suffix: str, peers: dict[str, Peer], **page: Any) -> Op:
     def row(name: str, on_gpu: bool) -> Case:
         batch, size, mesh, count = SCENES[name]
-        batch //= 8 if kind.antialias and not on_gpu else 1
+        batch //= 8 if kind is Antialiased and not on_gpu else 1
         return _scene(kind, (batch, size, size, 3), mesh, count)
 
     def grown(on_gpu: bool, times: int) -> Case:
@@ -167,7 +201,7 @@ def _op(kind: type[Scene], suffix: str, peers: dict[str, Peer], **page: Any) -> 
         return _scene(kind, (batch * times, 256, 256, 3), "blob", 100)
 
     rows = {name + suffix: Row(partial(row, name), peers.get(name)) for name in SCENES}
-    small = None if kind is Stages else partial(_scene, kind, (1, 8, 8, 3), "soup", 1)
+    small = None if issubclass(kind, Stages) else partial(_scene, kind, (1, 8, 8, 3), "soup", 1)
     traits = "non-square", "one huge face"
     return Op(rows, partial(_random, kind), traits, grown, small, has_stock=False, **page)
 
@@ -189,4 +223,11 @@ OPS = {
         cpu_page="fitting-antialias",
     ),
     "stages": _op(Stages, "-stages", {}, cpu_page="fitting-stages"),
+    "smooth": _op(
+        Smooth,
+        "-smooth",
+        NVDIFFRAST,
+        gpu_page="fitting-smooth dense-smooth coarse-smooth soup-smooth",
+        cpu_page="fitting-smooth",
+    ),
 }

@@ -1,6 +1,6 @@
 """Texture lookups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,15 +34,52 @@ class Texture(Case):
         ]
 
     def check(self, results: Sequence[np.ndarray]) -> None:
-        image, (uv, *rest) = self.inputs[0], (x[-1].astype(np.float64) for x in self.inputs[1:])
-        model = partial(reference.texture, image, filter=self.filter)
-        require_close(2e-4, [results[0][-1]], colors=model(uv, *rest))
-        # The lookup is linear in the texels.
-        total = np.vdot(np.float64(results[0]), self.grad)
-        require_close(1e-4, [np.vdot(np.float64(results[1]), image)], texels=total)
-        step = np.array([1e-9, 0])
-        slope = (model(uv + step, *rest) - model(uv - step, *rest)) / 2e-9
-        require_close(2e-3, [results[2][-1, ..., 0]], u=(slope * self.grad[-1]).sum(-1))
+        _check_lookup(self, partial(reference.texture, self.inputs[0], filter=self.filter), results)
+
+
+class Cube(Case):
+    """Smooth directions, as a wide camera that turns would see them."""
+
+    grad: np.ndarray
+
+    def __init__(self, points: Sequence[int], side: int, channels: int) -> None:
+        batch, height, width = points
+        y, x = 3 * np.mgrid[:height, :width] / np.array([height, width])[:, None, None] - 1.5
+        rng = np.random.default_rng(0)
+        turns = np.linalg.qr(rng.standard_normal((batch, 1, 3, 3)))[0]
+        directions = np.float32(np.stack([x, y, np.ones_like(x)], -1) @ turns)
+        self.inputs = [rng.random((6, side, side, channels), np.float32), directions]
+        self.grad = normal(1, (*points, channels))
+        self.description = f"{by(*points)} directions of {by(*self.inputs[0].shape)}, linear"
+
+    def call(self, *inputs: Any) -> Any:
+        from diffops import render
+
+        return render.cube_texture(*inputs)
+
+    def run_kernels(self, timer: KernelTimer) -> list[Any]:
+        inputs: list[Any] = [*self.inputs, [], []]
+        return [
+            *timer.run("CubeTexture", *inputs),
+            *timer.run("CubeTextureImageGrad", *inputs, self.grad),
+            *timer.run("CubeTextureUvGrad", *inputs, self.grad),
+        ]
+
+    def check(self, results: Sequence[np.ndarray]) -> None:
+        _check_lookup(self, partial(reference.cube_texture, self.inputs[0]), results)
+
+
+def _check_lookup(
+    case: Any, model: Callable[..., np.ndarray], results: Sequence[np.ndarray]
+) -> None:
+    image, (at, *rest) = case.inputs[0], (x[-1].astype(np.float64) for x in case.inputs[1:])
+    require_close(2e-4, [results[0][-1]], colors=model(at, *rest))
+    # The lookup is linear in the texels.
+    total = np.vdot(np.float64(results[0]), case.grad)
+    require_close(1e-4, [np.vdot(np.float64(results[1]), image)], texels=total)
+    step = 1e-9 * np.eye(at.shape[-1])[0]
+    slope = (model(at + step, *rest) - model(at - step, *rest)) / 2e-9
+    require_close(2e-3, [results[2][-1, ..., 0]], u=(slope * case.grad[-1]).sum(-1))
 
 
 def _floors(filter: str, points: Sequence[int], texels: Sequence[int], zoom: float = 1) -> Case:
@@ -67,6 +104,13 @@ def _random(dice: Dice) -> Case:
     return _floors(filter, points, (rows, columns, channels), dice.trait != "one point")
 
 
+def _random_cube(dice: Dice) -> Case:
+    channels = dice.channels([3, 3, 4, 8], [1, 5, 7, 13])
+    return Cube(
+        dice.images(96, max(channels, 4)), dice.between(16, 1024 if dice.on_gpu else 128), channels
+    )
+
+
 def _usual(filter: str, batch: int) -> Case:
     return _floors(filter, (batch, 512, 512), (1024, 1024, 3))
 
@@ -88,5 +132,20 @@ OPS = {
         gpu_page="texture-linear texture-mipmap",
         cpu_page="texture-mipmap",
         has_stock=False,
-    )
+    ),
+    "cube_texture": Op(
+        {
+            "cube-linear": Row(
+                lambda on_gpu: Cube((16, 512, 512), 512, 3),
+                Peer("nvdiffrast", quoted=(0.072, 0.584)),
+            )
+        },
+        _random_cube,
+        traits=["non-square"],
+        grown=lambda on_gpu, times: Cube((6 * times, 512, 512), 512, 3),
+        small=partial(Cube, (1, 4, 4), 4, 3),
+        gpu_page="cube-linear",
+        cpu_page="cube-linear",
+        has_stock=False,
+    ),
 }

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffops import render
+
 from . import meshing, model, texturing
 
 
@@ -14,6 +16,12 @@ class Fox(NamedTuple):
     uv: np.ndarray
     uv_faces: np.ndarray  # The texture has seams where the surface has none.
     texture: np.ndarray  # [side, side, 3], from 0 to 1.
+
+    def mesh(self) -> render.Mesh:
+        fur = render.Material(base_color_texture=self.texture, wrap=("clamp", "clamp"))
+        return render.Mesh(
+            self.points, self.faces, uv=self.uv, uv_faces=self.uv_faces, materials=[fur]
+        )
 
 
 def make_fox(texture_side: int = 512) -> Fox:

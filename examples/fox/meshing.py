@@ -34,16 +34,8 @@ def blend(width: float, *distances: np.ndarray) -> np.ndarray:
     )
 
 
-def mesh_of(
-    distance: Callable[[np.ndarray], np.ndarray], bounds: ArrayLike, spacing: float
-) -> trimesh.Trimesh:
-    """Meshes a shape that lies within `bounds`, by surface nets.
-
-    Each grid cell that the surface crosses has a vertex, and each grid edge that it crosses a quad.
-    """
-    axes = [np.arange(low, high, spacing) for low, high in np.transpose(bounds)]
-    grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
-    inside = distance(grid.reshape(-1, 3)).reshape(grid.shape[:3]) < 0
+def surface_nets(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the cells that a surface crosses, and a quad of those for each edge that it does."""
     cells = []
     for axis in range(3):
         u, v = np.roll(np.eye(3, dtype=int), -axis, 0)[1:]
@@ -51,7 +43,17 @@ def mesh_of(
         around = edges[:, None] - np.array([0 * u, u, u + v, v])
         cells.append(np.where(inside[tuple(edges.T)][:, None, None], around, around[:, ::-1]))
     used, quads = np.unique(np.concatenate(cells).reshape(-1, 3), axis=0, return_inverse=True)
-    points, quads = grid[tuple(used.T)] + spacing / 2, quads.reshape(-1, 4)
+    return used, quads.reshape(-1, 4)
+
+
+def mesh_of(
+    distance: Callable[[np.ndarray], np.ndarray], bounds: ArrayLike, spacing: float
+) -> trimesh.Trimesh:
+    """Meshes a shape that lies within `bounds`."""
+    axes = [np.arange(low, high, spacing) for low, high in np.transpose(bounds)]
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+    used, quads = surface_nets(distance(grid.reshape(-1, 3)).reshape(grid.shape[:3]) < 0)
+    points = grid[tuple(used.T)] + spacing / 2
 
     # Even out the quads, and after each round take a Newton step back to the surface.
     for _ in range(8):

@@ -41,6 +41,20 @@ def _shade_over(draw):
     return function, [background, vertices, colors, faces]
 
 
+def _shade_smoothly(draw):
+    scene, cull = list(draw_scene(draw)), draw("back", None, "front")
+    if draw(True, False):
+        scene[2] = np.concatenate([scene[2], draw.rng.random(scene[2][..., :1].shape)], -1)
+
+    def function(behind, vertices, colors, faces):
+        shader, size = partial(render.interpolate, colors, faces), scene[0].shape[1:3]
+        return render.shade(
+            shader, vertices, faces, *size, background=behind, antialias=True, cull=cull
+        )
+
+    return function, scene
+
+
 def _staged(background, vertices, colors, faces):
     shader = partial(render.interpolate, colors, faces)
     return render.shade(shader, vertices, faces, *background.shape[:2], background=background)
@@ -49,5 +63,6 @@ def _staged(background, vertices, colors, faces):
 CASES = {
     "shade": RenderCase(_shade, estimated=(1,)),
     "shade over": RenderCase(_shade_over, estimated=(1,)),
+    "shade smoothly": RenderCase(_shade_smoothly, estimated=(1,)),
 }
 HUGE = {"stages": partial(huge_scene, function=_staged)}

@@ -18,6 +18,8 @@ USES = {
     "DCNv4": layers.DCNv4,
     "DeformableAttention": layers.DeformableAttention,
     "Rasterise": layers.Rasterise,
+    "Shade": lambda: layers.Shade(abs, 1, 1),
+    "Draw": lambda: layers.Draw(None, 1, 1),
     "accelerate": lambda: diffops.accelerate(None),
 }
 

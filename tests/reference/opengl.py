@@ -15,7 +15,7 @@ void main() { gl_Position = position; color = vertex_color; }
 FRAGMENT_SHADER = """#version 330 core
 in vec3 color;
 out vec4 pixel;
-uniform sampler2D image;
+uniform %s image;
 void main() { pixel = vec4(%s, 1.0); }
 """
 
@@ -48,12 +48,12 @@ def connect():
 
 
 @functools.cache
-def _program(color):
+def _program(sampler, color):
     from OpenGL.GL import shaders
 
     return shaders.compileProgram(
         shaders.compileShader(VERTEX_SHADER, shaders.GL_VERTEX_SHADER),
-        shaders.compileShader(FRAGMENT_SHADER % color, shaders.GL_FRAGMENT_SHADER),
+        shaders.compileShader(FRAGMENT_SHADER % (sampler, color), shaders.GL_FRAGMENT_SHADER),
     )
 
 
@@ -75,10 +75,13 @@ class Renderer:
             gl.glTexStorage2D(gl.GL_TEXTURE_2D, 1, layout, width, height)
             gl.glFramebufferTexture2D(gl.GL_FRAMEBUFFER, attachment, gl.GL_TEXTURE_2D, texture, 0)
 
-    def draw(self, background, vertices, colors, faces, image=None):
+    def draw(self, background, vertices, colors, faces, image=None, cube=False, bias=0):
         """With `image`, a texture object, the colours are points in it."""
         gl = self.gl
-        gl.glUseProgram(_program("color" if image is None else "texture(image, color.xy).rgb"))
+        read = f"texture(image, color.{'xyz' if cube else 'xy'}, {float(bias)}).rgb"
+        gl.glUseProgram(
+            _program("samplerCube" if cube else "sampler2D", read if image else "color")
+        )
         gl.glBindFramebuffer(gl.GL_FRAMEBUFFER, self.framebuffer)
         gl.glViewport(0, 0, *self.size)
         faces = np.ascontiguousarray(faces, np.int32)
@@ -98,32 +101,48 @@ class Renderer:
                 gl.glBufferData(gl.GL_ARRAY_BUFFER, values, gl.GL_STREAM_DRAW)
                 gl.glEnableVertexAttribArray(slot)
                 gl.glVertexAttribPointer(slot, values.shape[1], gl.GL_FLOAT, False, 0, None)
-            gl.glBindTexture(gl.GL_TEXTURE_2D, image or 0)
+            gl.glBindTexture(gl.GL_TEXTURE_CUBE_MAP if cube else gl.GL_TEXTURE_2D, image or 0)
             gl.glDrawElements(gl.GL_TRIANGLES, faces.size, gl.GL_UNSIGNED_INT, None)
             gl.glReadPixels(0, 0, *self.size, gl.GL_RGB, gl.GL_FLOAT, drawn)
         return pixels
 
 
-def rasterise(background, vertices, colors, faces):
+def rasterise(background, vertices, colors, faces, cull=None):
     """As diffops.rasterise, with row 0 at the top."""
     renderer = Renderer(*background.shape[1:3])
-    return renderer.draw(background[:, ::-1], vertices, colors, faces)[:, ::-1]
+    gl = renderer.gl
+    if cull:
+        gl.glEnable(gl.GL_CULL_FACE)
+        gl.glCullFace(gl.GL_BACK if cull == "back" else gl.GL_FRONT)
+    pixels = renderer.draw(background[:, ::-1], vertices, colors, faces)[:, ::-1]
+    gl.glDisable(gl.GL_CULL_FACE)
+    return pixels
 
 
-def texture(levels, vertices, uv, faces, height, width, filter, wrap):
-    """One textured mesh on black. Given only the base level, OpenGL makes the others."""
-    renderer = Renderer(height, width)
-    gl, target = renderer.gl, renderer.gl.GL_TEXTURE_2D
-    image = gl.glGenTextures(1)
+def texture(levels, vertices, uv, faces, height, width, filter, wrap="clamp", level_bias=0):
+    """One textured mesh on black. Given only the base level, OpenGL makes the others.
+
+    With levels of six faces, `uv` are directions.
+    """
+    renderer, cube = Renderer(height, width), levels[0].ndim == 4
+    gl = renderer.gl
+    target, image = gl.GL_TEXTURE_CUBE_MAP if cube else gl.GL_TEXTURE_2D, gl.glGenTextures(1)
+    gl.glEnable(gl.GL_TEXTURE_CUBE_MAP_SEAMLESS)
     gl.glBindTexture(target, image)
     for i, level in enumerate(levels):
-        texels = np.ascontiguousarray(level[::-1], np.float32)
-        size = level.shape[1::-1]
-        gl.glTexImage2D(target, i, gl.GL_RGB32F, *size, 0, gl.GL_RGB, gl.GL_FLOAT, texels)
+        for n, face in enumerate(level if cube else [level[::-1]]):
+            to = gl.GL_TEXTURE_CUBE_MAP_POSITIVE_X + n if cube else target
+            texels, size = np.ascontiguousarray(face, np.float32), face.shape[1::-1]
+            gl.glTexImage2D(to, i, gl.GL_RGB32F, *size, 0, gl.GL_RGB, gl.GL_FLOAT, texels)
     if len(levels) == 1:
         gl.glGenerateMipmap(target)
     magnify = gl.GL_NEAREST if filter == "nearest" else gl.GL_LINEAR
-    edge = gl.GL_REPEAT if wrap == "repeat" else gl.GL_CLAMP_TO_EDGE
+    edge = {
+        "repeat": gl.GL_REPEAT,
+        "clamp": gl.GL_CLAMP_TO_EDGE,
+        "mirror": gl.GL_MIRRORED_REPEAT,
+        "zero": gl.GL_CLAMP_TO_BORDER,
+    }[wrap]
     for name, value in (
         (gl.GL_TEXTURE_MAG_FILTER, magnify),
         (gl.GL_TEXTURE_MIN_FILTER, gl.GL_LINEAR_MIPMAP_LINEAR if filter == "mipmap" else magnify),
@@ -131,4 +150,5 @@ def texture(levels, vertices, uv, faces, height, width, filter, wrap):
         (gl.GL_TEXTURE_WRAP_T, edge),
     ):
         gl.glTexParameteri(target, name, value)
-    return renderer.draw(np.zeros((1, height, width, 3)), [vertices], [uv], faces, image)[0, ::-1]
+    black = np.zeros((1, height, width, 3))
+    return renderer.draw(black, [vertices], [uv], faces, image, cube, level_bias)[0, ::-1]

@@ -12,7 +12,7 @@ from tests.reference import texture as reference
 from tests.support import assert_all_close, assert_close, refused
 
 filters = pytest.mark.parametrize("filter", ["nearest", "linear", "mipmap"])
-wraps = pytest.mark.parametrize("wrap", ["repeat", "clamp"])
+wraps = pytest.mark.parametrize("wrap", ["repeat", "clamp", "mirror", "zero"])
 
 
 def look_up(image, uv, derivatives, **options):
@@ -28,30 +28,116 @@ def lookups(rng, size, points, channels=3, dtype=np.float64):
     return [x.astype(dtype) for x in arrays]
 
 
+FLOOR = np.array([[-3, -1, -1], [3, -1, -1], [9, 2, -30], [-9, 2, -30]])
+FLOOR_UV = np.float32([[-0.3, -0.2], [1.4, -0.1], [4.1, 7.3], [-2.2, 6.9]])
+
+
+def floor_vertices():
+    return render.project(FLOOR, render.perspective(1.0, 1.2, 0.5, 50)).numpy()
+
+
+def draw_floor(image, vertices, uv, zoom=1, **options):
+    found = render.fragments(vertices, scenes.QUAD, 200 * zoom, 240 * zoom)
+    at, slopes = render.interpolate(uv, scenes.QUAD, found, derivatives=True)
+    return tf.where(found.covered, render.texture(image, at, uv_derivatives=slopes, **options), 0)
+
+
 @filters
 @wraps
-@pytest.mark.parametrize("size", [(64, 32), (45, 27)])
-def test_a_floor_in_perspective_matches_opengl(run, rng, opengl, size, filter, wrap):
-    image = rng.random((*size, 3), np.float32)
-    floor = np.array([[-3, -1, -1], [3, -1, -1], [9, 2, -30], [-9, 2, -30]])
-    vertices = render.project(floor, render.perspective(1.0, 1.2, 0.5, 50)).numpy()
-    uv = np.float32([[-0.3, -0.2], [1.4, -0.1], [4.1, 7.3], [-2.2, 6.9]])
-
-    def draw(image, vertices, uv):
-        found = render.fragments(vertices, scenes.QUAD, 200, 240)
-        at, slopes = render.interpolate(uv, scenes.QUAD, found, derivatives=True)
-        colors = render.texture(image, at, uv_derivatives=slopes, filter=filter, wrap=wrap)
-        return tf.where(found.covered, colors, 0)
-
+@pytest.mark.parametrize(("size", "bias"), [((64, 32), 0), ((45, 27), 0), ((64, 32), 1.3)])
+def test_a_floor_in_perspective_matches_opengl(eager, rng, opengl, size, bias, filter, wrap):
+    image, vertices = rng.random((*size, 3), np.float32), floor_vertices()
+    options = {"filter": filter, "wrap": wrap, "level_bias": bias}
     # OpenGL leaves open how odd sizes are halved.
     levels = reference.pyramid(image) if size[0] % 2 else [image]
-    expected = opengl.texture(levels, vertices, uv, scenes.QUAD, 200, 240, filter, wrap)
-    error = np.abs(run(draw, image, vertices, uv) - expected).max(-1)
-    assert (expected > 0).mean() > 0.4
+    expected = opengl.texture(levels, vertices, FLOOR_UV, scenes.QUAD, 200, 240, **options)
+    error = np.abs(eager(draw_floor, image, vertices, FLOOR_UV, **options) - expected).max(-1)
+    assert (expected > 0).mean() > (0.1 if wrap == "zero" else 0.4)
     if filter == "mipmap":  # OpenGL takes differences over 2 by 2 pixels, and rounds the level.
         assert error.mean() < 3e-3 and (error > 0.03).mean() < 0.002
     else:
         assert (error > 1e-2).mean() < 0.002
+
+
+def test_anisotropy_comes_closer_to_supersampling(eager, rng):
+    scene = (
+        np.kron(rng.random((32, 32, 3), np.float32), np.ones((4, 4, 1), np.float32)),
+        floor_vertices(),
+        FLOOR_UV,
+    )
+    fine = eager(draw_floor, *scene, zoom=8).reshape(200, 8, 240, 8, 3).mean((1, 3))
+    options = [{"filter": "mipmap", "max_anisotropy": n} for n in (1, 2, 16)]
+    errors = [abs(eager(draw_floor, *scene, **x) - fine)[100:120, 90:150].mean() for x in options]
+    assert errors[2] < errors[1] < errors[0] and errors[2] < 0.4 * errors[0]
+
+
+def test_anisotropy_keeps_stripes_along_a_diagonal_footprint(eager):
+    rows, columns = np.mgrid[:64, :64]
+    image = np.float64((rows + columns) % 16 < 8)[..., None]
+    uv, along = np.array([[4.0, 0], [12, 0]]) / 64, np.array([[[8, 8], [6.1, 5.9]]] * 2) / 64
+    sharp = eager(look_up, image, uv, along, filter="mipmap", max_anisotropy=16)
+    assert np.ptp(sharp) > 0.99 and np.ptp(eager(look_up, image, uv, along, filter="mipmap")) < 0.3
+
+
+@pytest.mark.parametrize("channels", [3, 6])
+def test_gradients_with_anisotropy_and_a_bias(run, rng, channels):
+    image, uv, _ = lookups(rng, (9, 8), (1, 12), channels)
+    derivatives = rng.standard_normal((1, 12, 2, 2)) * 2 ** rng.uniform(-5, 0, (1, 12, 2, 1))
+
+    def function(image, uv, derivatives, bias):
+        return look_up(image, uv, derivatives, filter="mipmap", max_anisotropy=5, level_bias=bias)
+
+    arrays, grad = (
+        [image, uv, derivatives, rng.uniform(-1, 1, (1, 12))],
+        rng.random((1, 12, channels)),
+    )
+    if run.mode == "eager":
+        run.check_gradients(function, *arrays)
+    narrow = run.with_gradients(function, *map(np.float32, arrays), grad=grad)
+    assert_all_close(narrow, run.with_gradients(function, *arrays, grad=grad), 1e-4)
+
+
+def test_a_bias_alone_is_the_level(eager, rng):
+    image, uv, _ = lookups(rng, (16, 12), (2, 30))
+    for bias in 0.0, 1.5, rng.uniform(-1, 6, (2, 30)):
+        actual = eager(render.texture, image, uv, filter="mipmap", level_bias=bias)
+        assert_close(actual, reference.texture(image, uv, filter="mipmap", level_bias=bias), 1e-12)
+
+
+@filters
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_index_chooses_among_textures_of_any_sizes(run, rng, filter, dtype):
+    _, uv, derivatives = lookups(rng, (1, 1), (2, 9, 37), dtype=dtype)
+    images = [rng.random((*x, 3)).astype(dtype) for x in [(8, 8), (1, 1), (2, 1, 33), (21, 5)]]
+    index, grad = rng.integers(-2, 4, (2, 9, 37), np.int32), rng.standard_normal((2, 9, 37, 3))
+    options = {"filter": filter, "wrap": "mirror", "max_anisotropy": 3}
+
+    def together(index, uv, derivatives, *images):
+        images = [tf.ensure_shape(x, [None] * (x.shape.rank - 1) + [3]) for x in images]
+        return look_up(images, uv, derivatives, index=index, **options)
+
+    def apart(index, uv, derivatives, *images):
+        each = [look_up(x, uv, derivatives, **options) for x in images]
+        return sum(tf.where(index[..., None] == i, x, 0) for i, x in enumerate(each))
+
+    found = (
+        run.with_gradients(x, index, uv, derivatives, *images, grad=grad) for x in (together, apart)
+    )
+    assert_all_close(*found, 1e-5 if dtype == np.float32 else 1e-12)
+
+
+def test_an_index_past_the_list_is_reported(run):
+    def function(image, uv, index):
+        return render.texture([image, image], uv, index=index)
+
+    arrays = np.ones((2, 2, 1)), np.ones((1, 2, 2)), np.array([[1, 2]])
+    if run.device == "gpu":
+        assert np.isnan(run(function, *arrays)).ravel().tolist() == [False, True]
+    else:
+        with pytest.raises(
+            tf.errors.OpError, match="`index` must be below the number of textures, 2, got 2"
+        ):
+            run(function, *arrays)
 
 
 @filters
@@ -143,7 +229,7 @@ def test_batch_axes_broadcast(run, rng, batched):
 
 
 @filters
-@wraps
+@pytest.mark.parametrize("wrap", ["repeat", "clamp", "mirror"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_bad_points_read_zeros_and_huge_ones_an_edge(eager, rng, filter, wrap, dtype):
     image, huge = rng.random((4, 4, 2)).astype(dtype) + 1, np.finfo(dtype).max
@@ -209,5 +295,11 @@ def test_bad_arguments_are_refused(device):
         render.texture(image, uv, uv_derivatives=np.ones((2, 2, 4)), filter="mipmap")
     with refused("`filter` must be 'nearest' or 'linear' or 'mipmap', got 'cubic'"):
         render.texture(image, uv, filter="cubic")
-    with refused("`wrap` must be 'repeat' or 'clamp', got 'mirror'"):
-        render.texture(image, uv, wrap="mirror")
+    with refused("`wrap` must be 'repeat' or 'clamp' or 'mirror' or 'zero', got 'cube'"):
+        render.texture(image, uv, wrap="cube")
+    with refused("`max_anisotropy` may be at most 64, got 100"):
+        render.texture(image, uv, max_anisotropy=100)
+    with refused("With `index`, `image` must be a list of textures"):
+        render.texture(image, uv, index=0)
+    with refused(r"`image\[1\]` must have shape .* with the C of the others, got \(4, 4, 2\)"):
+        render.texture([image, image[..., :2]], uv, index=0)

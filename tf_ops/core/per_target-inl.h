@@ -8,9 +8,11 @@
 #ifdef __CUDACC__
 #include "tf_ops/core/gpu/math.cuh"
 #define DIFFOPS_PER_TARGET(name) name
+#define DIFFOPS_TARGET
 #define HWY_BEFORE_NAMESPACE() static_assert(true)
 #define HWY_AFTER_NAMESPACE() static_assert(true)
 #else
 #include "tf_ops/core/cpu/math-inl.h"
 #define DIFFOPS_PER_TARGET(name) name::HWY_NAMESPACE
+#define DIFFOPS_TARGET HWY_ATTR  // For lambdas.
 #endif

@@ -5,8 +5,10 @@ from diffops.layers.conv1d_transpose import Conv1DTranspose
 from diffops.layers.dcnv4 import DCNv4
 from diffops.layers.deformable_attention import DeformableAttention
 from diffops.layers.depthwise_conv1d import DepthwiseConv1D, SeparableConv1D
+from diffops.layers.draw import Draw
 from diffops.layers.inner_product import InnerProduct
 from diffops.layers.rasterise import Rasterise
+from diffops.layers.shade import Shade
 
 __all__ = [
     "Conv1D",
@@ -14,7 +16,9 @@ __all__ = [
     "DCNv4",
     "DeformableAttention",
     "DepthwiseConv1D",
+    "Draw",
     "InnerProduct",
     "Rasterise",
     "SeparableConv1D",
+    "Shade",
 ]

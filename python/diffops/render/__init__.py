@@ -3,7 +3,7 @@
 from diffops.ops.fragments import Fragments, fragments
 from diffops.ops.interpolate import interpolate
 from diffops.ops.shade import shade
-from diffops.ops.texture import texture
+from diffops.ops.texture import cube_texture, texture
 from diffops.render.camera_files import Cameras, load_cameras
 from diffops.render.cameras import (
     look_at,
@@ -13,6 +13,7 @@ from diffops.render.cameras import (
     perspective,
     project,
 )
+from diffops.render.drawing import draw
 from diffops.render.geometry import (
     edge_length_loss,
     laplacian_loss,
@@ -21,15 +22,27 @@ from diffops.render.geometry import (
 )
 from diffops.render.harmonics import spherical_harmonics
 from diffops.render.large_steps import LargeSteps
+from diffops.render.lights import AmbientLight, DirectionalLight, EnvironmentLight, PointLight
+from diffops.render.mesh import Material, Mesh
+from diffops.render.mesh_files import load
 
 __all__ = [
+    "AmbientLight",
     "Cameras",
+    "DirectionalLight",
+    "EnvironmentLight",
     "Fragments",
     "LargeSteps",
+    "Material",
+    "Mesh",
+    "PointLight",
+    "cube_texture",
+    "draw",
     "edge_length_loss",
     "fragments",
     "interpolate",
     "laplacian_loss",
+    "load",
     "load_cameras",
     "look_at",
     "normal_consistency_loss",

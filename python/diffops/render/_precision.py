@@ -27,6 +27,20 @@ def is_on_a_map(place: TensorLike) -> bool:
     return is_array and (abs(place) >= _MAP_COORDINATE).any()
 
 
+def is_far_off(points: np.ndarray) -> bool:
+    """Whether float32 would visibly move them: they lie over 100 of their sizes from the origin."""
+    rows = points.reshape(-1, 3)
+    finite = rows[np.isfinite(rows).all(1)]
+    return bool(finite.size and abs(finite).max() > 100 * np.ptp(finite, axis=0).max())
+
+
+def cast(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Converts numbers, arrays and tensors of any type, with no rounding on the way."""
+    if _geometry.holds_tensor(value):
+        return tf.cast(tf.convert_to_tensor(value), dtype)
+    return tf.convert_to_tensor(np.asarray(value, dtype.as_numpy_dtype))
+
+
 class Precision:
     """Takes one call's arguments to float64, and its result back to the type that they ask for."""
 

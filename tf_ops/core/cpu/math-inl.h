@@ -17,6 +17,26 @@ namespace diffops::HWY_NAMESPACE {
 // What a formula of this target computes with.
 template <class T>
 using Number = Lanes<T>;
+template <class T>
+constexpr int kLanesOf = Lanes<T>::kCount;
+
+template <class T, class Function>
+DIFFOPS_INLINE Lanes<T> EachLane(Function of_lane) {
+  T values[kLanesOf<T>];
+  DIFFOPS_UNROLL
+  for (int lane = 0; lane < kLanesOf<T>; ++lane) values[lane] = of_lane(lane);
+  return Lanes<T>::Load(values);
+}
+
+template <class T>
+DIFFOPS_INLINE uint32_t BitsOf(Mask<T> mask) {
+  return mask.Bits();
+}
+
+template <class T>
+DIFFOPS_INLINE T LeastLane(Lanes<T> x) {
+  return hn::ReduceMin(typename Lanes<T>::Tag(), x.raw);
+}
 
 // For x <= 0 or NaN. Within 2e-7, relatively, and zero below 1e-37.
 DIFFOPS_INLINE Lanes<float> ExpOfNegative(Lanes<float> x) {
@@ -71,7 +91,7 @@ DIFFOPS_INLINE Lanes<double> Erfc(Lanes<double> x) {
   return LaneByLane(x, [](double value) { return std::erfc(value); });
 }
 
-// For x >= 1.
+// For x > 1e-37.
 DIFFOPS_INLINE Lanes<float> Log2(Lanes<float> x) {
   using V = Lanes<float>;
   const hn::RebindToSigned<V::Tag> ints;

@@ -10,6 +10,18 @@ namespace diffops {
 // What a formula of this target computes with.
 template <class T>
 using Number = T;
+template <class T>
+constexpr int kLanesOf = 1;
+
+template <class T, class Function>
+DIFFOPS_INLINE T EachLane(Function of_lane) {
+  return of_lane(0);
+}
+DIFFOPS_INLINE uint32_t BitsOf(bool mask) { return mask; }
+template <class T>
+DIFFOPS_INLINE T LeastLane(T x) {
+  return x;
+}
 
 DIFFOPS_INLINE float ExpOfNegative(float x) {
 #ifdef __CUDA_ARCH__

@@ -17,6 +17,9 @@ inline Argument Background() { return {"background: T", "[B?, H, W, C]"}; }
 inline Argument Vertices() { return {"vertices: T", "[B?, V, 4]"}; }
 inline Argument Faces() { return Argument("faces: Tindices", "[B?, F, 3]").PaddedWith(-1); }
 inline Argument FaceIds() { return {"face_ids: int64", "[B!, H, W]"}; }
+// An empty tensor, so that the size may be unknown in a graph.
+inline Argument Canvas() { return {"canvas: T", "[H, W, 0]", "height and width"}; }
+inline Argument Layer() { return {"layer: T", "[B?, H, W, S]", "shader(fragments)"}; }
 // If given, it marks the steps between pixels at which the gradient counts boundaries.
 inline Argument Steps() { return {"steps: masks * uint8", "[B!, H, W, 2]"}; }
 inline Argument Image(const char* schema) { return {schema, "[B!, H, W, C]"}; }
@@ -38,6 +41,20 @@ inline void RequireSceneLimits(const Attributes&, Sizes& sizes) {
   sizes.RequireAtMost("C", kMaxChannels, "channels");
   sizes.RequireAtMost("V", kMaxMeshSize, "vertices");
   sizes.RequireAtMost("F", kMaxMeshSize, "faces");
+}
+
+// A layer has S channels, and its background C.
+inline void RequireLayerChannels(const Sizes& sizes) {
+  const int64_t own = sizes["S"], behind = sizes["C"];
+  if (own == kUnknown || behind == kUnknown || own == behind || own - 1 == behind) return;
+  Refuse("`background` must have the ", own, " channels of the shader's image, or one fewer if ",
+         "the last is alpha, got ", behind, ".");
+}
+
+// For an op that starts with a layer, its background, and what it covers of that.
+inline void LayerRule(const Attributes& attributes, Sizes& sizes) {
+  sizes.Match(2);
+  RequireSceneLimits(attributes, sizes), RequireLayerChannels(sizes);
 }
 
 // `pixel_rank` counts the axes after [B, H, W]. The channels are the last of them.
@@ -85,6 +102,18 @@ auto WithScene(const Call& call, const Tensor& pixels, Body body) {
                 SceneOf<T>(SizesOf(pixels.shape), in + kBackground, in + kVertices, in + kColors,
                            in[kFaces]),
                 pixels.as<T>());
+  });
+}
+
+// Returns body(device, scene), for an op that starts with the vertices and the faces. The images
+// have the shape of `face_ids`.
+template <class Body>
+auto WithMesh(const Call& call, const Tensor& face_ids, Body body) {
+  const Tensor& vertices = call.inputs[0];
+  return WithDeviceAndFloat(call, vertices.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    return body(device, SceneOf<T>(SizesOf(face_ids.shape, 0), nullptr, &vertices, nullptr,
+                                   call.inputs[1]));
   });
 }
 

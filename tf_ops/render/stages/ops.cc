@@ -1,6 +1,7 @@
 // The ops that render in stages: fragments, their slopes and interpolation.
 #include "tf_ops/render/common/calls.h"
 #include "tf_ops/render/rasterise/rasterise.h"
+#include "tf_ops/render/stages/cull.h"
 #include "tf_ops/render/stages/interpolate.h"
 #include "tf_ops/render/stages/surface_maps.h"
 
@@ -16,20 +17,19 @@ using rasterise::Source;
 // Every op but the interpolation starts with the vertices and the faces, and then face ids.
 enum Input { kPositions, kTriangles, kIds, kRest };
 
-// Returns body(device, scene), for images of the shape of `face_ids`.
-template <class Body>
-auto WithMesh(const Call& call, const Tensor& face_ids, Body body) {
-  const Tensor& vertices = call.inputs[kPositions];
-  return WithDeviceAndFloat(call, vertices.dtype, [&](const auto& device, auto type) {
-    using T = typename decltype(type)::type;
-    return body(device, SceneOf<T>(SizesOf(face_ids.shape, 0), nullptr, &vertices, nullptr,
-                                   call.inputs[kTriangles]));
-  });
-}
-
 template <class T>
 T* DataOf(const Scene<T>&, const Tensor& tensor) {
   return tensor.as<T>();
+}
+
+void RunCull(const Call& call) {
+  const Tensor &vertices = call.inputs[kPositions], &kept = call.outputs[0];
+  WithDeviceAndFloat(call, vertices.dtype, [&](const auto& device, auto type) {
+    using T = typename decltype(type)::type;
+    const ImageSizes sizes = {kept.shape.rank() == 3 ? kept.shape[0] : 1, 0, 0, 0};
+    Cull(device, SceneOf<T>(sizes, nullptr, &vertices, nullptr, call.inputs[kTriangles]),
+         call.attributes.String("cull") == "front", kept.as<int64_t>());
+  });
 }
 
 enum FragmentsInput { kCanvas = kIds, kBehindFaces, kBehindDepths };
@@ -163,11 +163,16 @@ std::vector<Op> Ops() {
                                  last};
   };
   std::vector<Op> ops = {
+      {"Diffops>Cull",
+       {Vertices(), Faces()},
+       {{"kept: int64", "[B!, F, 3]"}},
+       {floats, indices, "cull: {'back', 'front'}"},
+       RequireSceneLimits,
+       RunCull},
       {"Diffops>Fragments",
        {Vertices(),
         Faces(),
-        // An empty tensor, so that the size may be unknown in a graph.
-        {"canvas: T", "[H, W, 0]", "height and width"},
+        Canvas(),
         {"behind_face_ids: layers * int64", "[B?, H, W]", "behind.face_ids"},
         {"behind_depth: layers * T", "[B?, H, W]", "behind.depth"},
         Steps().ForGradient()},

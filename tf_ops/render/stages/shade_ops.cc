@@ -12,20 +12,7 @@ using rasterise::MeshGradScratch;
 using rasterise::Shading;
 using rasterise::Source;
 
-// A layer has S channels, and its background C.
-void RequireLayerChannels(const Sizes& sizes) {
-  const int64_t own = sizes["S"], behind = sizes["C"];
-  if (own == kUnknown || behind == kUnknown || own == behind || own - 1 == behind) return;
-  Refuse("`background` must have the ", own, " channels of the shader's image, or one fewer if ",
-         "the last is alpha, got ", behind, ".");
-}
-
 enum CompositeInput { kLayer, kBehind, kCoveringIds, kGradOutput };
-
-void CompositeRule(const Attributes& attributes, Sizes& sizes) {
-  sizes.Match(kCoveringIds);
-  RequireSceneLimits(attributes, sizes), RequireLayerChannels(sizes);
-}
 
 template <bool kBackward>
 void RunComposite(const Call& call) {
@@ -72,7 +59,7 @@ void ByPixelGradRule(const Attributes& attributes, Sizes& sizes) {
 
 // Returns body(device, scene, outputs).
 template <class Body>
-auto WithMesh(const Call& call, Body body) {
+auto WithMeshAndGrad(const Call& call, Body body) {
   const Tensor* in = call.inputs.data();
   return WithDeviceAndFloat(call, in[kPositions].dtype, [&](const auto& device, auto type) {
     using T = typename decltype(type)::type;
@@ -83,14 +70,15 @@ auto WithMesh(const Call& call, Body body) {
 }
 
 int64_t GradScratch(const Call& call) {
-  return WithMesh(call, [](const auto&... arguments) { return MeshGradScratch(arguments...); });
+  return WithMeshAndGrad(call,
+                         [](const auto&... arguments) { return MeshGradScratch(arguments...); });
 }
 
 template <bool kByPixel>
 void RunGrad(const Call& call) {
   const Lists lists(call.attributes, kByPixel);
   const Tensor* in = call.inputs.data();
-  WithMesh(call, [&](const auto& device, const auto& scene, const auto& outputs) {
+  WithMeshAndGrad(call, [&](const auto& device, const auto& scene, const auto& outputs) {
     using T = std::remove_pointer_t<decltype(outputs.vertices)>;
     Shading<T> shading = {BatchedOf<T>(in + kImage, 4)};
     for (int d = 0; lists.moved && d < kDirections; ++d) {
@@ -114,7 +102,6 @@ std::vector<Op> ShadeOps() {
   const std::string any_floats = "Timage: {float, double, half, bfloat16}";
   const std::string masks = "masks: int >= 0", moves = "moves: int >= 0",
                     backgrounds = "backgrounds: int >= 0";
-  const Argument layer = {"layer: T", "[B?, H, W, S]", "shader(fragments)"};
   const Argument ids = {"face_ids: int64", "[B?, H, W]", "the fragments"};
   const Argument shaded = {"image: Timage", "[B!, H, W, C]", "shader(fragments)"};
   const Argument output = {"output: Timage", "like image"};
@@ -123,17 +110,17 @@ std::vector<Op> ShadeOps() {
   const auto picture = [](const char* schema) { return Argument(schema, "[B?, H, W, C]"); };
   return {
       {"Diffops>Composite",
-       {layer, Background(), ids},
+       {Layer(), Background(), ids},
        {Image("output: T")},
        {floats},
-       CompositeRule,
+       LayerRule,
        RunComposite<false>},
       // `uncovered` is the background's share of each pixel.
       {"Diffops>CompositeGrad",
-       {layer, Background(), ids, Image("grad: T")},
+       {Layer(), Background(), ids, Image("grad: T")},
        {{"grad_layer: T", "[B!, H, W, S]"}, {"uncovered: T", "[B!, H, W]"}},
        {floats},
-       CompositeRule,
+       LayerRule,
        RunComposite<true>},
       {"Diffops>Shade",
        {shaded, Vertices().ForGradient(), Faces().ForGradient(), ids, Steps().ForGradient()},

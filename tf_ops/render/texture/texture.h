@@ -7,25 +7,40 @@
 namespace diffops::render::texture {
 
 constexpr int kMaxTextureSide = 1 << 16;
+constexpr int kMaxCubeSide = 1 << 14, kMaxListLength = 1 << 19, kMaxAnisotropy = 64;
+// A *slot* names one level of one entry of a list: entry * kSlots + level.
+constexpr int kSlots = 32;
 
 enum class Filter { kNearest, kLinear, kMipmap };
+enum class Wrap { kRepeat, kClamp, kMirror, kZero };
+// kPlain is one flat texture without anisotropy. kFlat may have that, and be a list.
+enum class Kind { kPlain, kFlat, kCube };
 
 // Each level of a pyramid has half the sides of the one below, rounded down but at least 1.
 struct Levels {
-  int count = 1, base_height, base_width;
-  // In texels, within the levels above the base. The last is the size of them all.
-  int64_t start[CeilLog2(kMaxTextureSide) + 2] = {};
-
-  Levels(int height, int width, Filter filter) : base_height(height), base_width(width) {
-    for (; filter == Filter::kMipmap && (height | width) >> count; ++count) {
-      start[count + 1] = start[count] + texels(count);
-    }
-  }
+  int base_height, base_width;
 
   DIFFOPS_INLINE int height(int level) const { return Max(base_height >> level, 1); }
   DIFFOPS_INLINE int width(int level) const { return Max(base_width >> level, 1); }
   DIFFOPS_INLINE int64_t texels(int level) const { return int64_t{height(level)} * width(level); }
-  DIFFOPS_INLINE int64_t upper_texels() const { return start[count]; }
+  DIFFOPS_INLINE int count() const {
+#ifdef __CUDA_ARCH__
+    return 32 - __clz(base_height | base_width);
+#else
+    return 32 - __builtin_clz(base_height | base_width);
+#endif
+  }
+};
+
+// A list's textures lie end to end. The levels above an entry's base start as far into theirs as it
+// does, since they never hold more texels.
+struct Entry {
+  int64_t start, rows, columns;
+
+  DIFFOPS_INLINE bool Fits(int64_t texels) const {
+    return rows > 0 && rows <= kMaxTextureSide && columns > 0 && columns <= kMaxTextureSide &&
+           start >= 0 && start <= texels - rows * columns;
+  }
 };
 
 template <class T>
@@ -34,31 +49,69 @@ struct Lookups {
   int64_t textures;       // 1, or one for each image.
   int channels;
   Filter filter;
-  bool repeats;
-  Levels levels;
-  Batched<const T> uv;           // [points, 2]
-  Batched<const T> derivatives;  // [points, 2, 2], for mipmaps.
+  Wrap wrap;
+  Kind kind;
+  int max_anisotropy;
+  Levels levels;        // Unless it is a list. A level of a cube has six faces of this size.
+  Batched<const T> at;  // [points, 2], or [points, 3] for a cube.
+  Batched<const T> derivatives;  // [points, 2, as `at`], or null.
+  Batched<const T> bias;         // [points], or null.
+  bool has_derivatives, has_bias, is_list;
+  Batched<const int64_t> index;  // [points], for a list.
+  const Entry* entries;
+  int entry_count;
+  // Of one texture, or one whole list.
+  int64_t base_texels, upper_texels;
+  int64_t upper_start[CeilLog2(kMaxTextureSide) + 2];
 
-  int64_t base_elements() const { return textures * levels.texels(0) * channels; }
-  int64_t upper_elements() const { return textures * levels.upper_texels() * channels; }
+  DIFFOPS_INLINE int faces() const { return kind == Kind::kCube ? 6 : 1; }
+  DIFFOPS_INLINE int coordinates() const { return kind == Kind::kCube ? 3 : 2; }
 
-  // Where a level of an image's texture starts: in the base if it is 0, and else in the rest.
-  DIFFOPS_INLINE int64_t Start(int64_t image, int level) const {
-    if (textures == 1) image = 0;
-    return channels *
-           (level ? image * levels.upper_texels() + levels.start[level] : image * levels.texels(0));
+  // Fills in the sizes that follow from the others.
+  void CountTexels(int64_t list_texels) {
+    base_texels = is_list ? list_texels : faces() * levels.texels(0);
+    upper_texels = is_list && filter == Filter::kMipmap ? list_texels : 0;
+    for (int level = 1; !is_list && filter == Filter::kMipmap && level < levels.count(); ++level) {
+      upper_start[level] = upper_texels, upper_texels += faces() * levels.texels(level);
+    }
+  }
+
+  DIFFOPS_INLINE bool Holds(int64_t entry) const {
+    return uint64_t(entry) < uint64_t(entry_count) && entries[entry].Fits(base_texels);
+  }
+
+  DIFFOPS_INLINE Levels LevelsOf(int entry) const {
+    return is_list ? Levels{int(entries[entry].rows), int(entries[entry].columns)} : levels;
+  }
+
+  // The first texel of a slot of an image's texture: in the base for level 0, and else in the rest.
+  template <bool kMayBeList = true>
+  DIFFOPS_INLINE int64_t Start(int64_t image, unsigned slot) const {
+    const int level = slot % kSlots;
+    int64_t start = textures == 1 ? 0 : image * (level ? upper_texels : base_texels);
+    if (!kMayBeList || !is_list) return start + upper_start[level];
+    const Levels own = LevelsOf(slot / kSlots);
+    for (int below = 1; below < level; ++below) start += own.texels(below);
+    return start + entries[slot / kSlots].start;
   }
 };
 
-// The textures, or their gradients, and the levels above them.
+// The textures, or their gradients, and the levels above them. A texel has `pitch` numbers.
 template <class T>
 struct Pyramid {
   T *base, *upper;
+  int pitch;
 
-  template <class Lookups>
-  DIFFOPS_INLINE T* Level(const Lookups& lookups, int64_t image, int level) const {
-    return (level ? upper : base) + lookups.Start(image, level);
+  template <bool kMayBeList = true, class Lookups>
+  DIFFOPS_INLINE T* Level(const Lookups& lookups, int64_t image, unsigned slot) const {
+    return (slot % kSlots ? upper : base) + pitch * lookups.template Start<kMayBeList>(image, slot);
   }
+};
+
+// The gradients to what Lookups holds of each point. They have a whole batch axis.
+template <class T>
+struct PointGradients {
+  T *at, *derivatives, *bias;
 };
 
 // Along one axis, the weights of texels 2 i, 2 i + 1 and 2 i + 2 of a level of `size` in texel i of
@@ -107,25 +160,28 @@ DIFFOPS_INLINE void ForEachCoarserTexel(const Levels& levels, int level, int x, 
   }
 }
 
-// The first two need scratch for the levels above the base. The gradients to the points have a
-// whole batch axis, and that to the derivatives is written only for mipmaps.
-#define DIFFOPS_DECLARE_KERNELS(Device)                                                           \
-  template <class T>                                                                              \
-  void Texture(const Device&, const Lookups<T>&, const T* image, T* output);                      \
-  template <class T>                                                                              \
-  void TextureUvGrad(const Device&, const Lookups<T>&, const T* image, const T* grad, T* grad_uv, \
-                     T* grad_derivatives);                                                        \
-  template <class T>                                                                              \
-  int64_t TextureImageGradScratch(const Device&, const Lookups<T>&);                              \
-  template <class T>                                                                              \
+// The first two kernels share their scratch size.
+#define DIFFOPS_DECLARE_KERNELS(Device)                                                   \
+  template <class T>                                                                      \
+  int64_t TextureScratch(const Device&, const Lookups<T>&);                               \
+  template <class T>                                                                      \
+  void Texture(const Device&, const Lookups<T>&, const T* image, T* output);              \
+  template <class T>                                                                      \
+  void TexturePointsGrad(const Device&, const Lookups<T>&, const T* image, const T* grad, \
+                         PointGradients<T>);                                              \
+  template <class T>                                                                      \
+  int64_t TextureImageGradScratch(const Device&, const Lookups<T>&);                      \
+  template <class T>                                                                      \
   void TextureImageGrad(const Device&, const Lookups<T>&, const T* grad, T* grad_image);
 DIFFOPS_DECLARE_KERNELS(Cpu)
 DIFFOPS_DECLARE_KERNELS(Gpu)
 #undef DIFFOPS_DECLARE_KERNELS
 
-#define DIFFOPS_INSTANTIATE_LOOKUPS(Device, T)                           \
-  template void Texture(const Device&, const Lookups<T>&, const T*, T*); \
-  template void TextureUvGrad(const Device&, const Lookups<T>&, const T*, const T*, T*, T*);
+#define DIFFOPS_INSTANTIATE_LOOKUPS(Device, T)                                          \
+  template int64_t TextureScratch(const Device&, const Lookups<T>&);                    \
+  template void Texture(const Device&, const Lookups<T>&, const T*, T*);                \
+  template void TexturePointsGrad(const Device&, const Lookups<T>&, const T*, const T*, \
+                                  PointGradients<T>);
 #define DIFFOPS_INSTANTIATE_IMAGE_GRAD(Device, T)                             \
   template int64_t TextureImageGradScratch(const Device&, const Lookups<T>&); \
   template void TextureImageGrad(const Device&, const Lookups<T>&, const T*, T*);

@@ -11,9 +11,13 @@ from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
+    require_choice,
     to_faces,
     to_floats,
 )
+
+# The neighbours of a pixel as (rows, columns), in the order of tf_ops/render/common/scene.h.
+NEIGHBOURS = (0, -1), (0, 1), (-1, 0), (1, 0)
 
 
 class Fragments(NamedTuple):
@@ -24,7 +28,7 @@ class Fragments(NamedTuple):
         barycentrics: `[B, H, W, 3]` perspective-correct weights of the face's corners, or zeros.
         depth: `[B, H, W]`, as `z / w`. It is 1, the far plane, where there is no face.
         vertices: Those of the mesh that was drawn.
-        faces: Those of the mesh that was drawn.
+        faces: Those of the mesh that was drawn, with any that were culled as padding.
         behind: The layer in front of this one, or None.
         offset: None, except where `shade` shows a shader the fragments of each pixel's neighbour.
             It is then the rows and columns from a pixel to that neighbour.
@@ -56,6 +60,7 @@ def fragments(
     width: TensorLike,
     *,
     behind: Fragments | None = None,
+    cull: str | None = None,
     name: str | None = None,
 ) -> Fragments:
     """Finds the nearest face at each pixel's centre, as `diffops.rasterise` does.
@@ -70,6 +75,7 @@ def fragments(
         width: Likewise.
         behind: Fragments of the same size. Each pixel then shows the next face after theirs, by
             depth and then by index, and none where they have none.
+        cull: "back" or "front" drops the faces that show that side. The front is anticlockwise.
         name: A name for the op.
 
     Returns:
@@ -81,7 +87,13 @@ def fragments(
         TensorShape([48, 64, 3])
     """
     refuse_portable("render.fragments")
-    return find_fragments(vertices, faces, height, width, behind, name)
+    return find_fragments(vertices, faces, height, width, behind, cull, name)
+
+
+def faces_to_draw(faces: TensorLike, vertices: tf.Tensor, cull: str | None) -> tf.Tensor:
+    require_choice("cull", cull, (None, "back", "front"))
+    faces = to_faces(faces, vertices)
+    return faces if cull is None else kernels.diffops_cull(vertices, faces, cull)
 
 
 def find_fragments(
@@ -90,6 +102,7 @@ def find_fragments(
     height: TensorLike,
     width: TensorLike,
     behind: Fragments | None,
+    cull: str | None,
     name: str | None,
     *,
     edges: bool = False,
@@ -101,11 +114,11 @@ def find_fragments(
     if layers:
         given["behind.depth"] = layers[0].depth
     vertices, *depths = to_floats(given, WIDE_FLOATS)
-    faces = to_faces(faces, vertices)
+    faces = faces_to_draw(faces, vertices, cull)
     outputs = kernels.diffops_fragments(
         vertices,
         faces,
-        _canvas(_to_side("height", height), _to_side("width", width), vertices.dtype),
+        _canvas(height, width, vertices.dtype),
         [layer.face_ids for layer in layers],
         depths,
         [] if steps is None else [steps],
@@ -116,13 +129,25 @@ def find_fragments(
     return Fragments(face_ids, barycentrics, depth, vertices, faces, behind)
 
 
+def find_smooth_fragments(
+    vertices: TensorLike, faces: TensorLike, height: TensorLike, width: TensorLike, cull: str | None
+) -> tuple[Fragments, tf.Tensor, tf.Tensor]:
+    """Also returns the face at each centre, and how each pixel is shared."""
+    (vertices,) = to_floats({"vertices": vertices}, WIDE_FLOATS)
+    faces = faces_to_draw(faces, vertices, cull)
+    *found, centre_ids, shares = kernels.diffops_smooth_fragments(
+        vertices, faces, _canvas(height, width, vertices.dtype)
+    )
+    return Fragments(found[0], found[1], found[2], vertices, faces), centre_ids, shares
+
+
 def moved(found: Fragments, offset: tuple[int, int]) -> Fragments:
-    """Gives each pixel the fragment of the neighbour at `offset`, without gradients."""
+    """Gives each pixel the fragment of the neighbour at `offset`."""
     back = -offset[0], -offset[1]
     return found._replace(
         face_ids=roll(found.face_ids, back, 0),
-        barycentrics=roll(tf.stop_gradient(found.barycentrics), back, 1),
-        depth=roll(tf.stop_gradient(found.depth), back, 0),
+        barycentrics=roll(found.barycentrics, back, 1),
+        depth=roll(found.depth, back, 0),
         offset=offset,
     )
 
@@ -139,8 +164,9 @@ def require_fragments(name: str, value: Any) -> Fragments:
     return value
 
 
-def _canvas(height: int | tf.Tensor, width: int | tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def _canvas(height: TensorLike, width: TensorLike, dtype: tf.DType) -> tf.Tensor:
     """An image with no channels, which gives the op its size."""
+    height, width = _to_side("height", height), _to_side("width", width)
     if tf.executing_eagerly():
         return _eager_canvas(height, width, dtype)
     return tf.zeros([height, width, 0], dtype)

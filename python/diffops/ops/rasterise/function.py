@@ -7,9 +7,9 @@ from diffops._portable import refuse_portable
 from diffops.ops._arguments import (
     WIDE_FLOATS,
     TensorLike,
-    to_faces,
     to_floats,
 )
+from diffops.ops.fragments.function import faces_to_draw
 
 
 def rasterise(
@@ -19,6 +19,7 @@ def rasterise(
     faces: TensorLike,
     *,
     antialias: bool = False,
+    cull: str | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
     """Draws triangles over a background, differentiably.
@@ -37,6 +38,7 @@ def rasterise(
         antialias: Whether a pixel is instead the mean over its square, from exact areas. The
             gradient is then the true derivative of the image. Very crowded pixels are estimated:
             see docs/antialias.md.
+        cull: "back" or "front" drops the faces that show that side. The front is anticlockwise.
         name: A name for the op.
 
     Returns:
@@ -53,4 +55,5 @@ def rasterise(
         WIDE_FLOATS,
     )
     draw = kernels.diffops_antialias if antialias else kernels.diffops_rasterise
-    return draw(background, vertices, vertex_colors, to_faces(faces, vertices), name=name).pixels
+    faces = faces_to_draw(faces, vertices, cull)
+    return draw(background, vertices, vertex_colors, faces, name=name).pixels

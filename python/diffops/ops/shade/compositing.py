@@ -27,15 +27,19 @@ def to_background(background: TensorLike, dtype: tf.DType) -> tf.Tensor:
 
 
 def composite(
-    image: tf.Tensor, background: TensorLike, fragments: Fragments
+    image: tf.Tensor, background: TensorLike, fragments: Fragments, shares: tf.Tensor | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the picture, and the background as a whole image."""
+    """Returns the picture, and the background as a whole image. `shares` smooth its edges."""
     background = _whole(to_background(background, image.dtype), image)
     if not image.dtype.is_floating:
         return tf.where(fragments.covered, image, background), background
     dtype = image.dtype if image.dtype in WIDE_FLOATS else tf.float32
     layers = (tf.cast(x, dtype) for x in (image, background))
-    return tf.cast(kernels.diffops_composite(*layers, fragments.face_ids), image.dtype), background
+    if shares is None:
+        picture = kernels.diffops_composite(*layers, fragments.face_ids)
+    else:
+        picture = kernels.diffops_blend(*layers, shares)
+    return tf.cast(picture, image.dtype), background
 
 
 def _whole(background: tf.Tensor, image: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,9 @@
 """The gradients of a shaded image's edges, and of compositing."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import tensorflow as tf
 
 from diffops._library import kernels
@@ -28,8 +32,10 @@ def _shade_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]
     if not rest:
         gradients[1] = kernels.diffops_shade_grad(*common, cast(image), steps)
     elif op.get_attr("moves"):
+        # A smoothed image is followed by the one that was shaded at the centres.
+        shaded = rest[-1] if op.get_attr("backgrounds") else image
         gradients[1] = kernels.diffops_shade_by_pixel_grad(
-            *common, cast(image), steps, list(map(cast, rest)), [], []
+            *common, cast(shaded), steps, list(map(cast, rest[:4])), [], []
         )
     else:
         background, covering_ids, layer = rest
@@ -39,14 +45,19 @@ def _shade_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]
     return gradients
 
 
-@tf.RegisterGradient("Diffops>Composite")
-def _composite_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
+def _composite_gradient(
+    back: Callable[..., Any], op: tf.Operation, grad: tf.Tensor
+) -> list[tf.Tensor | None]:
     layer, background, _ = op.inputs
-    to_layer, uncovered = kernels.diffops_composite_grad(*op.inputs, grad)
+    to_layer, uncovered = back(*op.inputs, grad)
     gradients: list[tf.Tensor | None] = [sum_like(to_layer, layer), None, None]
     if is_wanted(op, 1):
         gradients[1] = kernels.diffops_antialias_background_grad(background, uncovered, grad)
     return gradients
 
 
-refuse_gradients("render.shade", "ShadeGrad", "ShadeByPixelGrad", "CompositeGrad")
+tf.RegisterGradient("Diffops>Composite")(
+    partial(_composite_gradient, kernels.diffops_composite_grad)
+)
+tf.RegisterGradient("Diffops>Blend")(partial(_composite_gradient, kernels.diffops_blend_grad))
+refuse_gradients("render.shade", "ShadeGrad", "ShadeByPixelGrad", "CompositeGrad", "BlendGrad")

@@ -1,43 +1,13 @@
 // The over operator and its gradient on the GPU, for `shade` with a background. A thread takes one
 // number, so that accesses coalesce.
-#include "tf_ops/core/gpu/cuda.cuh"
+#include "tf_ops/render/common/gpu/pixel_ranges.cuh"
 #include "tf_ops/render/stages/composite.h"
 
 namespace diffops::render::stages {
 namespace {
 
-constexpr int kThreads = 256;
-
-// A block takes `length` whole pixels of one image, so that its indices divide quickly.
-struct PixelRanges {
-  int numbers, length;  // The former are those of a pixel, and at least 1.
-  FastDivmod by_numbers, by_ranges;
-  int64_t blocks;
-
-  PixelRanges(const ImageSizes& sizes, int written)
-      : numbers(std::max(written, 1)),
-        length(std::max(4 * kThreads / numbers / 8, 1) * 8),
-        by_numbers(numbers),
-        by_ranges(CeilDiv(sizes.pixels(), length)),
-        blocks(sizes.batch * CeilDiv(sizes.pixels(), length)) {}
-
-  // Calls body(image, pixel, number).
-  template <class Body>
-  __device__ __forceinline__ void ForEach(int pixels, Body body) const {
-    int image = blockIdx.x;
-    const int start = by_ranges.Divmod(image) * length,
-              count = min(length, pixels - start) * numbers;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += kThreads) {
-      int pixel = i;
-      const int number = by_numbers.Divmod(pixel);
-      body(image, start + pixel, number);
-    }
-  }
-};
-
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(PixelRanges::kThreads)
     DrawLayerKernel(Layers<T> layers, PixelRanges ranges, T* __restrict__ output) {
   ranges.ForEach(layers.pixels(), [&](int image, int p, int c) {
     output[(image * layers.pixels() + p) * layers.channels + c] =
@@ -46,7 +16,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(PixelRanges::kThreads)
     DrawLayerGradKernel(Layers<T> layers, PixelRanges ranges, const T* __restrict__ grad,
                         T* __restrict__ grad_layer, T* __restrict__ uncovered) {
   ranges.ForEach(layers.pixels(), [&](int image, int p, int c) {
@@ -68,15 +38,14 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 void DrawLayer(const Gpu& gpu, const Layers<T>& layers, T* output) {
   const PixelRanges ranges(layers, layers.channels);
-  Launch(gpu, DrawLayerKernel<T>, {ranges.blocks, kThreads}, layers, ranges, output);
+  Launch(gpu, DrawLayerKernel<T>, ranges.grid(), layers, ranges, output);
 }
 
 template <class T>
 void DrawLayerGrad(const Gpu& gpu, const Layers<T>& layers, const T* grad, T* grad_layer,
                    T* uncovered) {
   const PixelRanges ranges(layers, layers.channels + layers.has_alpha);
-  Launch(gpu, DrawLayerGradKernel<T>, {ranges.blocks, kThreads}, layers, ranges, grad, grad_layer,
-         uncovered);
+  Launch(gpu, DrawLayerGradKernel<T>, ranges.grid(), layers, ranges, grad, grad_layer, uncovered);
 }
 
 DIFFOPS_INSTANTIATE_LAYERS(Gpu, float)

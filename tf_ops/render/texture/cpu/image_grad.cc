@@ -24,7 +24,7 @@ template <class T>
 DIFFOPS_INLINE uint32_t InBand(Lanes<T> row, Lanes<T> height, Lanes<T> level, int band, int bands) {
   using V = Lanes<T>;
   constexpr int kStripes = 8;
-  const V place = MulAdd(row, V(kStripes) / height, V(T(0.5)) * level);
+  const V half = V(T(0.5)) * level, place = MulAdd(row, V(kStripes) / height, half - Floor(half));
   return (Min(Floor((place - Floor(place)) * V(bands)), V(bands - 1)) == V(band)).Bits();
 }
 
@@ -51,15 +51,13 @@ class RowQueue {
  public:
   static constexpr int kPoints = 128;
 
-  // Takes a row of the quads of those lanes that are in `points`. Lane 0 is point `first`.
-  DIFFOPS_INLINE void Append(const Quad<V>& quad, V level, int row, V share, uint32_t points,
-                             int first) {
-    const V of_row = share * (row ? quad.up : V(1) - quad.up);
-    for (int column = 0; column < 2; ++column) {
-      (of_row * (column ? quad.right : V(1) - quad.right)).Store(weight_[column] + slots_);
-      StoreTexels(quad, row, column, texel_[column] + slots_);
-    }
-    hn::StoreU(ToInts(level), Ints(), level_ + slots_);
+  // Takes two corners of the quads of those lanes that are in `points`. Lane 0 is point `first`.
+  DIFFOPS_INLINE void Append(const Quad<V>& quad, V slot, int corner, V weight, V next_weight,
+                             uint32_t points, int first) {
+    weight.Store(weight_[0] + slots_), next_weight.Store(weight_[1] + slots_);
+    StoreTexels(quad, corner, texel_[0] + slots_),
+        StoreTexels(quad, corner | 1, texel_[1] + slots_);
+    hn::StoreU(ToInts(slot), Ints(), level_ + slots_);
     hn::StoreU(hn::Iota(Ints(), first), Ints(), point_ + slots_);
     const uint8_t bits[8] = {uint8_t(points), uint8_t(points >> 8)};
     hn::StoreU(hn::CompressBits(hn::Iota(Ints(), slots_), bits), Ints(), taken_ + count_);
@@ -73,11 +71,14 @@ class RowQueue {
       const int i = taken_[n];
       for (int column = 0; point_[i] == point && column < 2; ++column) {
         if (weight_[column][i] == 0) continue;
-        subtotals.Take(texels.At(level_[i], texel_[column][i]), texels.channels());
+        subtotals.Take(texels.Level(level_[i]) + texel_[column][i] * texels.channels(),
+                       texels.channels());
       }
     }
   }
 
+  // Whether the four corners of another vector of quads might not fit.
+  DIFFOPS_INLINE bool IsFull() const { return slots_ + 4 * V::kCount > kRoom; }
   DIFFOPS_INLINE void Clear() { count_ = slots_ = 0; }
 
   // `grad` is that of point 0.
@@ -88,59 +89,83 @@ class RowQueue {
     for (int n = 0; n < count; ++n) {
       const int i = taken_[n];
       const T* from = grad + point_[i] * channels;
+      T* level = texels.Level(level_[i]);
       for (int column = 0; column < 2; ++column) {
         const T weight = weight_[column][i];
         if (weight == 0) continue;
-        AddScaled(weight, from, channels, texels.At(level_[i], texel_[column][i]));
+        AddScaled(weight, from, channels, level + texel_[column][i] * channels);
       }
     }
   }
 
  private:
-  static constexpr int kSlots = 4 * kPoints;
-  HWY_ALIGN int32_t level_[kSlots], point_[kSlots], taken_[kSlots];
-  HWY_ALIGN uint32_t texel_[2][kSlots];
-  HWY_ALIGN T weight_[2][kSlots];
+  static constexpr int kRoom = 5 * kPoints;
+  HWY_ALIGN int32_t level_[kRoom], point_[kRoom], taken_[kRoom];
+  HWY_ALIGN uint32_t texel_[2][kRoom];
+  HWY_ALIGN T weight_[2][kRoom];
   int slots_ = 0, count_ = 0;
 };
 
-// Adds an image's points [begin, end) to one of `bands` bands of rows, on every level of its
-// texture.
+// Queues an image's points [begin, end) for one of `bands` bands of rows, on every level of its
+// texture. flush() empties the queue. It is not inlined, so that every number of channels shares
+// it.
+template <class T>
+HWY_NOINLINE void QueuePoints(const Lookups<T>& lookups, int64_t image, int64_t begin, int count,
+                              int band, int bands, const T* grad, RowQueue<T>& queue,
+                              const std::function<void()>& flush) {
+  using V = Lanes<T>;
+  const int64_t channels = lookups.channels;
+  for (int first = 0; first < count; first += V::kCount) {
+    Prefetch(grad + (first + kPointsAhead) * channels, std::min<int64_t>(channels, 4));
+    // Pixels that show no face have no gradient.
+    if (std::all_of(grad + first * channels, grad + std::min(first + V::kCount, count) * channels,
+                    [](T g) { return g == 0; }))
+      continue;
+    const PointLanes<T> lanes(lookups, image, begin + first, begin + count);
+    const Point<V>& point = lanes.point;
+    for (int n = 0; n < 2 * (2 * lanes.reach + 1); ++n) {
+      const int tap = n / 2 - lanes.reach;
+      const V coarser(n % 2), slot = point.Slot(coarser);
+      const uint32_t points = lanes.Reading(tap, n % 2);
+      if (!points) continue;
+      const Quad<V> quad = point.QuadOf(lookups, coarser, tap);
+      V weights[4];
+      quad.Weights(point.footprint.TapWeight(tap) * point.footprint.LevelWeight(coarser), weights);
+      if (queue.IsFull()) flush();
+      // Across a cube's seam, the two texels of a row may lie in different bands.
+      const bool singly = quad.has_missing && lookups.kind == Kind::kCube;
+      DIFFOPS_UNROLL
+      for (int corner = 0; corner < 4; ++corner) {
+        if ((corner % 2 && !singly) || (corner && lookups.filter == Filter::kNearest)) continue;
+        const uint32_t own =
+            bands > 1 ? InBand(quad.row[corner], quad.height, slot, band, bands) : ~0u;
+        queue.Append(quad, slot, corner, weights[corner], singly ? V(0) : weights[corner | 1],
+                     points & own, first);
+      }
+    }
+  }
+  flush();
+}
+
 template <int kChannels, class T>
 void AddToBand(const Lookups<T>& lookups, int64_t image, int64_t begin, int64_t end, int band,
                int bands, const T* grad, Pyramid<T> pyramid, Subtotals<T>& subtotals) {
-  using V = Lanes<T>;
   const Texels<kChannels, T> texels(lookups, pyramid, image);
-  const int64_t channels = texels.channels();
   RowQueue<T> queue;
-  for (; begin < end; begin += queue.kPoints) {
-    const int count = std::min<int64_t>(queue.kPoints, end - begin);
-    const T* from = grad + (image * lookups.points + begin) * channels;
-    for (int first = 0; first < count; first += V::kCount) {
-      Prefetch(from + (first + kPointsAhead) * channels, std::min<int64_t>(channels, 4));
-      // Pixels that show no face have no gradient.
-      if (std::all_of(from + first * channels, from + std::min(first + V::kCount, count) * channels,
-                      [](T g) { return g == 0; }))
-        continue;
-      const PointLanes<T> lanes(lookups, image, begin + first, end);
-      const Point<V>& point = lanes.point;
-      for (int coarser = 0; coarser <= bool(lanes.blends); ++coarser) {
-        const Quad<V> quad = point.QuadOf(lookups, coarser);
-        const V level = point.level + V(coarser),
-                share = coarser ? point.blend : V(1) - point.blend;
-        for (int row = 0; row < (lookups.filter == Filter::kNearest ? 1 : 2); ++row) {
-          uint32_t points = coarser ? lanes.blends : lanes.valid;
-          if (bands > 1) points &= InBand(quad.row[row], quad.height, level, band, bands);
-          queue.Append(quad, level, row, share, points, first);
-        }
-      }
-    }
-    queue.Flush(texels, from);
-    const int64_t in_batch = image * lookups.points + begin;
+  int64_t in_batch;
+  int count;
+  const std::function<void()> flush = [&]() HWY_ATTR {
+    queue.Flush(texels, grad + in_batch * texels.channels());
     ForEachSubtotalItem(in_batch, in_batch + count, [&](int64_t point) HWY_ATTR {
       queue.TakeSubtotals(texels, point - in_batch, subtotals);
     });
     queue.Clear();
+  };
+  for (; begin < end; begin += count) {
+    in_batch = image * lookups.points + begin,
+    count = std::min<int64_t>(queue.kPoints, end - begin);
+    QueuePoints(lookups, image, begin, count, band, bands, grad + in_batch * texels.channels(),
+                queue, flush);
   }
 }
 
@@ -149,14 +174,17 @@ void AddToBand(const Lookups<T>& lookups, int64_t image, int64_t begin, int64_t 
 template <class T>
 struct Halves {
   int count;
+  int64_t base_elements, upper_elements;
   Pyramid<T> pyramids[2];
 
-  Halves(const Lookups<T>& lookups, T* grad_image, Arena& arena) {
-    const int64_t enough = std::max(lookups.levels.texels(0), 2 * kPointsPerTask);
+  Halves(const Lookups<T>& lookups, T* grad_image, Arena& arena)
+      : base_elements(lookups.textures * lookups.base_texels * lookups.channels),
+        upper_elements(lookups.textures * lookups.upper_texels * lookups.channels) {
+    const int64_t enough = std::max(lookups.base_texels, 2 * kPointsPerTask);
     count = lookups.textures == 1 && lookups.batch * lookups.points > enough ? 2 : 1;
     for (int i = 0; i < count; ++i) {
-      pyramids[i] = {i ? arena.Take<T>(lookups.base_elements()) : grad_image,
-                     arena.Take<T>(lookups.upper_elements())};
+      pyramids[i] = {i ? arena.Take<T>(base_elements) : grad_image, arena.Take<T>(upper_elements),
+                     lookups.channels};
     }
   }
 };
@@ -171,12 +199,13 @@ int64_t ScratchBytes(const Lookups<T>& lookups) {
 // The bands depend on the threads, but a texel's terms come in the same order with any number.
 template <class T>
 void GradToTexels(const Cpu& cpu, const Lookups<T>& lookups, const T* grad, T* grad_image) {
+  RequireValidList(lookups);
   Arena arena(cpu.scratch);
   const Halves<T> halves(lookups, grad_image, arena);
   const Pyramid<T> pyramid = halves.pyramids[0];
   const auto each_range = [&](auto body) {
-    for (const auto& [part, size] : {std::pair(&Pyramid<T>::base, lookups.base_elements()),
-                                     {&Pyramid<T>::upper, lookups.upper_elements()}}) {
+    for (const auto& [part, size] : {std::pair(&Pyramid<T>::base, halves.base_elements),
+                                     {&Pyramid<T>::upper, halves.upper_elements}}) {
       cpu.ParallelRanges(size, 1 << 16,
                          [&, part = part](int64_t begin, int64_t end) { body(part, begin, end); });
     }
@@ -210,9 +239,7 @@ void GradToTexels(const Cpu& cpu, const Lookups<T>& lookups, const T* grad, T* g
       for (int64_t i = begin; i < end; ++i) to[i] += from[i];
     });
   }
-  for (int level = lookups.levels.count - 2; level >= 0; --level) {
-    RunLevel<false>(cpu, lookups, level, pyramid);
-  }
+  RunLevels<false>(cpu, lookups, pyramid);
 }
 
 }  // namespace

@@ -36,16 +36,20 @@ DIFFOPS_INLINE void RunEvenRow(const T* __restrict from, int64_t y, int64_t widt
 // With kUpwards, makes a level from the one below. Otherwise adds to it the gradient of the one
 // above.
 template <bool kUpwards, class T>
-void RunLevel(const Cpu& cpu, const Lookups<T>& lookups, int level, Pyramid<T> pyramid) {
-  const Levels& levels = lookups.levels;
-  const int height = levels.height(level), width = levels.width(level);
+void RunLevel(const Cpu& cpu, const Lookups<T>& lookups, int entry, int level, Pyramid<T> pyramid) {
+  const Levels levels = lookups.LevelsOf(entry);
+  const int height = levels.height(level), width = levels.width(level), faces = lookups.faces();
   const bool even = (levels.height(level - kUpwards) | levels.width(level - kUpwards)) % 2 == 0;
   const auto rows = [&](auto known, int64_t row, int64_t end) HWY_ATTR {
     const int64_t channels = known ? known : lookups.channels;
     for (; row < end; ++row) {
       const int y = row % height;
-      const T* __restrict from = pyramid.Level(lookups, row / height, level + (kUpwards ? -1 : 1));
-      T* __restrict to = pyramid.Level(lookups, row / height, level) + y * channels * width;
+      const auto start = [&](int of) {
+        return pyramid.Level(lookups, row / height / faces, entry * kSlots + of) +
+               row / height % faces * levels.texels(of) * channels;
+      };
+      const T* __restrict from = start(level + (kUpwards ? -1 : 1));
+      T* __restrict to = start(level) + y * channels * width;
       if (even) {
         RunEvenRow<kUpwards>(from, y, width, channels, to);
         continue;
@@ -61,9 +65,20 @@ void RunLevel(const Cpu& cpu, const Lookups<T>& lookups, int level, Pyramid<T> p
     }
   };
   WithConstant<1, 3, 4>(lookups.channels, [&](auto known) {
-    cpu.ParallelRanges(lookups.textures * height, 32768 / (int64_t{width} * lookups.channels + 1),
+    cpu.ParallelRanges(lookups.textures * faces * height,
+                       32768 / (int64_t{width} * lookups.channels + 1),
                        [&](int64_t row, int64_t end) { rows(known, row, end); });
   });
+}
+
+template <bool kUpwards, class T>
+void RunLevels(const Cpu& cpu, const Lookups<T>& lookups, Pyramid<T> pyramid) {
+  for (int entry = 0; lookups.filter == Filter::kMipmap && entry < lookups.entry_count; ++entry) {
+    const int count = lookups.LevelsOf(entry).count();
+    for (int i = 1; i < count; ++i) {
+      RunLevel<kUpwards>(cpu, lookups, entry, kUpwards ? i : count - 1 - i, pyramid);
+    }
+  }
 }
 
 }  // namespace diffops::render::texture::HWY_NAMESPACE

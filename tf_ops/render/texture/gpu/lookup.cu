@@ -1,94 +1,167 @@
 // Nearest, bilinear or trilinear lookups and their gradient to the points on the GPU, for every
-// call of `texture`. Both gather from global memory in full precision, with a lane for every four
-// channels.
+// call of `texture` and `cube_texture`. Both gather from global memory in full precision, with a
+// lane for every four channels.
 #include "tf_ops/render/texture/gpu/points.cuh"
 #include "tf_ops/render/texture/gpu/pyramid.cuh"
 
 namespace diffops::render::texture {
 namespace {
 
+// Writes three numbers for each lane of a warp, whose points are consecutive, in coalesced stores.
 template <class T>
+__device__ __forceinline__ void StoreThrees(bool exists, T a, T b, T c, T* own) {
+  __shared__ T buffers[kThreads / kWarp][3 * kWarp];
+  T* buffer = buffers[threadIdx.x / kWarp];
+  const int lane = threadIdx.x % kWarp, count = __popc(__ballot_sync(kAllLanes, exists));
+  buffer[3 * lane] = a, buffer[3 * lane + 1] = b, buffer[3 * lane + 2] = c;
+  T* first = reinterpret_cast<T*>(__shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(own), 0));
+  __syncwarp();
+#pragma unroll
+  for (int i = lane; i < lane + 3 * kWarp; i += kWarp) {
+    if (i < 3 * count) __stcs(first + i, buffer[i]);
+  }
+}
+
+template <class T, Kind kKind, int kPart>
 __global__ void __launch_bounds__(kThreads)
     TextureKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
                   Pyramid<const T> pyramid, T* __restrict__ output) {
-  const Thread<T> thread(lookups, plan);
-  if (!thread.exists) return;
+  AwaitPreviousKernel();
+  Thread<T, kKind> thread(lookups, plan);
   const Point<T> point = thread.Load(lookups);
-  const bool blends = point.blend > 0;
-  const Taps<T> fine(point.QuadOf(lookups, false), lookups.channels);
-  const Taps<T> coarse = blends ? Taps<T>(point.QuadOf(lookups, true), lookups.channels) : fine;
-  const T* __restrict__ below = pyramid.Level(lookups, thread.image, point.level);
-  const T* __restrict__ above = pyramid.Level(lookups, thread.image, int(point.level) + blends);
+  const Footprint<T>& footprint = point.footprint;
+  const int reach = thread.Reach(point);
   output += thread.in_batch * lookups.channels;
-  for (int c = thread.first_channel; c < lookups.channels; c += thread.channel_step) {
-    T value =
-        lookups.filter == Filter::kNearest ? below[fine.at[0][0] + c] : fine.Read(below + c).value;
-    if (blends) value = MulAdd(point.blend, coarse.Read(above + c).value - value, value);
-    output[c] = point.valid ? value : 0;
+#pragma unroll 1
+  for (int c = thread.lane * kPart; c < lookups.channels; c += thread.lanes * kPart) {
+    Part<T, kPart> sum = {};
+    for (int tap = -reach; tap <= reach && point.valid; ++tap) {
+      const auto taps = [&](T coarser) {
+        return thread.template TapsOf<kPart>(lookups, pyramid, point.QuadOf(lookups, coarser, tap),
+                                             point.Slot(coarser));
+      };
+      if (lookups.filter == Filter::kNearest) {
+        if (const auto one = taps(0); !one.missing) sum = one.Load(0, c);
+        continue;
+      }
+      Blend<T> fine[kPart], coarse[kPart];
+      taps(0).Read(c, fine);
+      if (footprint.blend > 0) taps(1).Read(c, coarse);
+#pragma unroll
+      for (int i = 0; i < kPart; ++i) {
+        T value = fine[i].value;
+        if (footprint.blend > 0) value = MulAdd(footprint.blend, coarse[i].value - value, value);
+        sum.at[i] = reach ? MulAdd(footprint.TapWeight(tap), value, sum.at[i]) : value;
+      }
+    }
+#pragma unroll
+    for (int i = 0; thread.is_bad && i < kPart; ++i) sum.at[i] = NAN;
+    if constexpr (kPart == 4) {
+      if (lookups.channels == 3)
+        return StoreThrees(thread.exists, sum.at[0], sum.at[1], sum.at[2], output);
+    }
+    if (thread.exists) *reinterpret_cast<Part<T, kPart>*>(output + c) = sum;
   }
 }
 
-template <class T>
+template <class T, Kind kKind, int kPart>
 __global__ void __launch_bounds__(kThreads)
-    UvGradKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
-                 Pyramid<const T> pyramid, const T* __restrict__ grad, T* grad_uv,
-                 T* grad_derivatives) {
-  const Thread<T> thread(lookups, plan);
+    PointsGradKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
+                     Pyramid<const T> pyramid, const T* __restrict__ grad, PointGradients<T> out) {
+  AwaitPreviousKernel();
+  Thread<T, kKind> thread(lookups, plan);
   const Point<T> point = thread.Load(lookups);
-  const int levels = !point.valid || lookups.filter == Filter::kNearest ? 0
-                     : point.blend > 0                                  ? 2
-                                                                        : 1;
-  T sums[3] = {};  // To u, to v and to the blend.
-  for (int coarser = 0; coarser < levels; ++coarser) {
-    const Quad<T> quad = point.QuadOf(lookups, coarser);
-    const Taps<T> taps(quad, lookups.channels);
-    const T* level = pyramid.Level(lookups, thread.image, int(point.level) + coarser);
-    const T weight = coarser ? point.blend : 1 - point.blend;
-    for (int c = thread.first_channel; c < lookups.channels; c += thread.channel_step) {
-      const T g = grad[thread.in_batch * lookups.channels + c];
-      const auto [value, rightwards, upwards] = taps.Read(level + c);
-      sums[0] += g * rightwards * (weight * quad.width);
-      sums[1] += g * upwards * (weight * quad.height);
-      if (levels == 2) sums[2] += coarser ? g * value : -g * value;
+  const int reach = thread.Reach(point);
+  PointGradient<T> gradient;
+#pragma unroll 1
+  for (int c = thread.lane * kPart; c < lookups.channels; c += thread.lanes * kPart) {
+    const Part<T, kPart> g = thread.template GradAt<kPart>(grad, lookups.channels, c);
+    for (int tap = -reach; tap <= reach && point.valid && lookups.filter != Filter::kNearest;
+         ++tap) {
+#pragma unroll
+      for (int coarser = 0; coarser < 2; ++coarser) {
+        if (coarser && !(point.footprint.blend > 0)) continue;
+        const Quad<T> quad = point.QuadOf(lookups, coarser, tap);
+        Blend<T> blends[kPart], dot = {};
+        thread.template TapsOf<kPart>(lookups, pyramid, quad, point.Slot(coarser)).Read(c, blends);
+#pragma unroll
+        for (int i = 0; i < kPart; ++i) {
+          dot.value += g.at[i] * blends[i].value, dot.rightwards += g.at[i] * blends[i].rightwards;
+          dot.upwards += g.at[i] * blends[i].upwards;
+        }
+        gradient.Add(point, quad, coarser, tap, dot);
+      }
     }
   }
-  for (int step = 1; step < thread.channel_step; step *= 2) {
-#pragma unroll
-    for (T& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, step);
+#pragma unroll 1
+  for (int step = 1; step < thread.lanes; step *= 2) {
+    const auto add = [&](T& sum) { sum += __shfl_xor_sync(kAllLanes, sum, step); };
+    add(gradient.to_uv[0]), add(gradient.to_uv[1]), add(gradient.to.level);
+    if (kKind == Kind::kFlat)
+      add(gradient.to.taps), add(gradient.to.stride[0]), add(gradient.to.stride[1]);
   }
-  if (!thread.exists || thread.first_channel) return;
-  grad_uv[2 * thread.in_batch] = sums[0], grad_uv[2 * thread.in_batch + 1] = sums[1];
-  if (lookups.filter != Filter::kMipmap) return;
-  Four<T> four;
+  PointValues<T> total = gradient.Total(lookups, point);
+  if (thread.is_bad) total.at[0] = total.at[1] = NAN;
+  const int64_t p = thread.in_batch;
+  const auto &across = total.derivatives[0], &down = total.derivatives[1];
+  if (kKind == Kind::kCube && thread.lanes == 1) {
+    StoreThrees(thread.exists, total.at[0], total.at[1], total.at[2], out.at + 3 * p);
+  }
+  if (!thread.exists || thread.lane) return;
+  if (lookups.has_bias) out.bias[p] = total.bias;
+  if constexpr (kKind == Kind::kCube) {
 #pragma unroll
-  for (int n = 0; n < 4; ++n) four.at[n] = sums[2] * point.level_slope[n / 2][n % 2];
-  reinterpret_cast<Four<T>*>(grad_derivatives)[thread.in_batch] = four;
+    for (int k = 0; k < 3; ++k) {
+      if (thread.lanes > 1) out.at[3 * p + k] = total.at[k];
+      if (lookups.has_derivatives)
+        out.derivatives[6 * p + k] = across[k], out.derivatives[6 * p + 3 + k] = down[k];
+    }
+  } else {
+    reinterpret_cast<Part<T, 2>*>(out.at)[p] = {total.at[0], total.at[1]};
+    if (!lookups.has_derivatives) return;
+    reinterpret_cast<Four<T>*>(out.derivatives)[p] = {across[0], across[1], down[0], down[1]};
+  }
 }
 
-template <class T>
-Pyramid<const T> BuildPyramid(const Gpu& gpu, const Lookups<T>& lookups, const T* image) {
-  const Pyramid<T> pyramid = {const_cast<T*>(image), static_cast<T*>(gpu.scratch)};
-  for (int level = 1; level < lookups.levels.count; ++level) {
-    RunLevel<true>(gpu, lookups, level, pyramid);
-  }
-  return {image, pyramid.upper};
+// Builds the pyramid, and calls launch(kind, part, LaunchPlan, pyramid).
+template <class T, class Launcher>
+void WithPyramid(const Gpu& gpu, const Lookups<T>& lookups, const T* image, Launcher launch) {
+  Arena arena(gpu.scratch);
+  const PyramidScratch<T> pyramid(lookups, const_cast<T*>(image), arena);
+  pyramid.template Repitch<true>(gpu, image, pyramid.base);
+  RunLevels<true>(gpu, lookups, pyramid);
+  WithKind(lookups, [&](auto kind) {
+    WithPartSize<T>(pyramid.pitch, [&](auto part) {
+      launch(kind, part, LaunchPlan(lookups, part > 1 || lookups.channels < 4 ? 4 : 2),
+             Pyramid<const T>{pyramid.base, pyramid.upper, pyramid.pitch});
+    });
+  });
 }
 
 }  // namespace
 
 template <class T>
-void Texture(const Gpu& gpu, const Lookups<T>& lookups, const T* image, T* output) {
-  const LaunchPlan plan(lookups);
-  Launch(gpu, TextureKernel<T>, {plan.blocks, kThreads}, lookups, plan,
-         BuildPyramid(gpu, lookups, image), output);
+int64_t TextureScratch(const Gpu&, const Lookups<T>& lookups) {
+  Arena arena(nullptr);
+  PyramidScratch<T>(lookups, nullptr, arena);
+  return arena.bytes();
 }
 
 template <class T>
-void TextureUvGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* image, const T* grad,
-                   T* grad_uv, T* grad_derivatives) {
-  const LaunchPlan plan(lookups);
-  Launch(gpu, UvGradKernel<T>, {plan.blocks, kThreads}, lookups, plan,
-         BuildPyramid(gpu, lookups, image), grad, grad_uv, grad_derivatives);
+void Texture(const Gpu& gpu, const Lookups<T>& lookups, const T* image, T* output) {
+  WithPyramid(gpu, lookups, image, [&](auto kind, auto part, LaunchPlan plan, auto pyramid) {
+    LaunchDependent(gpu, TextureKernel<T, kind.value, part.value>, {plan.blocks, kThreads}, lookups,
+                    plan, pyramid, output);
+  });
+}
+
+template <class T>
+void TexturePointsGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* image, const T* grad,
+                       PointGradients<T> out) {
+  WithPyramid(gpu, lookups, image, [&](auto kind, auto part, LaunchPlan plan, auto pyramid) {
+    LaunchDependent(gpu, PointsGradKernel<T, kind.value, part.value>, {plan.blocks, kThreads},
+                    lookups, plan, pyramid, grad, out);
+  });
 }
 
 DIFFOPS_INSTANTIATE_LOOKUPS(Gpu, float)

@@ -8,78 +8,168 @@
 
 namespace diffops::render::texture {
 
-// One point's quad, as offsets in its level.
-template <class T>
-struct Taps {
-  int64_t at[2][2];  // By row, then column.
-  T right, up;
+constexpr int kThreads = 256;
 
-  DIFFOPS_INLINE Taps(const Quad<T>& quad, int64_t channels) : right(quad.right), up(quad.up) {
-    DIFFOPS_UNROLL
+// Numbers of one texel that are read or written together.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Part {
+  T at[kCount];
+};
+
+// Float32 texels of four channels, or a multiple, move 16 bytes at a time. So do those of three, in
+// a padded copy, where there are enough points to repay it.
+template <class T>
+int PitchOf(const Lookups<T>& lookups) {
+  const bool pads = std::is_same_v<T, float> && lookups.channels == 3 &&
+                    2 * lookups.batch * lookups.points >= lookups.textures * lookups.base_texels;
+  return lookups.channels + pads;
+}
+
+// Calls body(the numbers in a Part) as a constant.
+template <class T, class Body>
+void WithPartSize(int pitch, Body body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (pitch % 4 == 0) return body(std::integral_constant<int, 4>());
+  }
+  body(std::integral_constant<int, 1>());
+}
+
+// Calls body(kind) as a constant. Only the usual type has a kernel for kPlain.
+template <class T, class Body>
+void WithKind(const Lookups<T>& lookups, Body body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (lookups.kind == Kind::kPlain) return body(std::integral_constant<Kind, Kind::kPlain>());
+  }
+  lookups.kind == Kind::kCube ? body(std::integral_constant<Kind, Kind::kCube>())
+                              : body(std::integral_constant<Kind, Kind::kFlat>());
+}
+
+template <class T>
+DIFFOPS_INLINE unsigned TexelOf(const Quad<T>& quad, int corner) {
+  return unsigned(int(quad.row[corner])) * int(quad.width) + int(quad.column[corner]);
+}
+
+// One point's quad, to be read.
+template <class T, int kPart>
+struct Taps {
+  const T* at[4];
+  T right, up, fill;
+  unsigned missing = 0;
+
+  __device__ __forceinline__ Taps(const Quad<T>& quad, const T* level, unsigned pitch)
+      : right(quad.right), up(quad.up), fill(quad.fill) {
+#pragma unroll
     for (int n = 0; n < 4; ++n) {
-      const unsigned texel =
-          unsigned(int(quad.row[n / 2])) * int(quad.width) + int(quad.column[n % 2]);
-      at[n / 2][n % 2] = texel * channels;
+      at[n] = level + uint64_t{TexelOf(quad, n)} * pitch;
+      missing |= quad.missing[n] << n;
     }
   }
 
-  DIFFOPS_INLINE T Weight(int row, int column) const {
-    return (row ? up : 1 - up) * (column ? right : 1 - right);
+  __device__ __forceinline__ Part<T, kPart> Load(int corner, int c) const {
+    return *reinterpret_cast<const Part<T, kPart>*>(at[corner] + c);
   }
 
-  // `level` points to one channel.
-  DIFFOPS_INLINE Blend<T> Read(const T* level) const {
-    return Bilinear<T>({{level[at[0][0]], level[at[0][1]]}, {level[at[1][0]], level[at[1][1]]}},
-                       right, up);
+  __device__ __forceinline__ void Read(int c, Blend<T> (&blends)[kPart]) const {
+    const Part<T, kPart> parts[4] = {Load(0, c), Load(1, c), Load(2, c), Load(3, c)};
+    const auto blend_all = [&](unsigned missing) {
+#pragma unroll
+      for (int i = 0; i < kPart; ++i) {
+        T texels[4] = {parts[0].at[i], parts[1].at[i], parts[2].at[i], parts[3].at[i]};
+        blends[i] = Bilinear<T>(texels, right, up, missing, fill, 0);
+      }
+    };
+    __builtin_expect(missing, 0) ? blend_all(missing) : blend_all(0);
   }
 };
 
-constexpr int kThreads = 256;
-
-// How a launch shares out the points. A point's channels are strided over its lanes.
+// How a launch shares out the points. A point's channels are strided over its lanes, and a thread
+// takes a run of consecutive points.
 struct LaunchPlan {
-  int lanes_log, points_per_thread;
+  int lanes_log, run;
   int64_t blocks;
   FastDivmod blocks_per_image;
 
   template <class T>
-  explicit LaunchPlan(const Lookups<T>& lookups, int channels_of_a_lane = 4, int most_points = 1)
+  LaunchPlan(const Lookups<T>& lookups, int channels_of_a_lane, int longest_run = 1)
       : lanes_log(std::min(CeilLog2(CeilDiv(lookups.channels, channels_of_a_lane)), 5)) {
     const int64_t threads = lookups.points << lanes_log;
-    points_per_thread = std::clamp<int64_t>(
-        std::min(lookups.batch * threads / (1 << 19), threads / kThreads), 1, most_points);
-    const int64_t per_image = CeilDiv(threads, kThreads * points_per_thread);
+    run = std::clamp<int64_t>(std::min(lookups.batch * threads / (1 << 17), threads / kThreads), 1,
+                              longest_run);
+    const int64_t per_image = CeilDiv(CeilDiv(lookups.points, run) << lanes_log, kThreads);
     blocks = lookups.batch * per_image, blocks_per_image = FastDivmod(per_image);
   }
 };
 
-template <class T>
+template <class T, Kind kKind>
 struct Thread {
-  int image, first_channel, channel_step;
-  bool exists;
+  int image, lane, lanes;
+  bool exists, is_bad = false;  // The latter is for an index that names no texture.
   int64_t in_image, in_batch;
 
-  __device__ __forceinline__ Thread(const Lookups<T>& lookups, LaunchPlan plan, int iteration = 0)
-      : image(blockIdx.x) {
-    const int64_t index =
-        (int64_t{plan.blocks_per_image.Divmod(image)} * plan.points_per_thread + iteration) *
-            kThreads +
-        threadIdx.x;
-    channel_step = 1 << plan.lanes_log, first_channel = threadIdx.x & (channel_step - 1);
-    exists = index >> plan.lanes_log < lookups.points;
-    in_image = exists ? index >> plan.lanes_log : 0, in_batch = image * lookups.points + in_image;
+  __device__ __forceinline__ Thread(const Lookups<T>& lookups, LaunchPlan plan, int run = 1,
+                                    int iteration = 0)
+      : image(blockIdx.x),
+        lane(threadIdx.x & ((1 << plan.lanes_log) - 1)),
+        lanes(1 << plan.lanes_log) {
+    const int64_t thread = int64_t{plan.blocks_per_image.Divmod(image)} * kThreads + threadIdx.x;
+    const int64_t point = (thread >> plan.lanes_log) * run + iteration;
+    exists = point < lookups.points;
+    in_image = exists ? point : 0, in_batch = image * lookups.points + in_image;
   }
 
-  __device__ __forceinline__ Point<T> Load(const Lookups<T>& lookups) const {
-    struct alignas(2 * sizeof(T)) Two {
-      T u, v;
-    };
-    const Two uv = reinterpret_cast<const Two*>(lookups.uv[image])[in_image];
-    Four<T> d = {};
-    if (lookups.filter == Filter::kMipmap) {
-      d = reinterpret_cast<const Four<T>*>(lookups.derivatives[image])[in_image];
+  __device__ __forceinline__ Point<T> Load(const Lookups<T>& lookups) {
+    PointValues<T> given = {};
+    const T *at = lookups.at[image], *derivatives = lookups.derivatives[image];
+    if constexpr (kKind == Kind::kCube) {
+#pragma unroll
+      for (int k = 0; k < 3; ++k) given.at[k] = at[3 * in_image + k];
+#pragma unroll
+      for (int n = 0; lookups.has_derivatives && n < 6; n += 2) {
+        const auto two = reinterpret_cast<const Part<T, 2>*>(derivatives)[3 * in_image + n / 2];
+        given.derivatives[n / 3][n % 3] = two.at[0],
+                                     given.derivatives[(n + 1) / 3][(n + 1) % 3] = two.at[1];
+      }
+    } else {
+      const auto uv = reinterpret_cast<const Part<T, 2>*>(at)[in_image];
+      given.at[0] = uv.at[0], given.at[1] = uv.at[1];
+      if (lookups.has_derivatives) {
+        const Four<T> four = reinterpret_cast<const Four<T>*>(derivatives)[in_image];
+#pragma unroll
+        for (int n = 0; n < 4; ++n) given.derivatives[n / 2][n % 2] = four.at[n];
+      }
     }
-    return Point<T>(lookups, uv.u, uv.v, {{d.at[0], d.at[1]}, {d.at[2], d.at[3]}});
+    if (lookups.has_bias) given.bias = lookups.bias[image][in_image];
+    Levels levels = lookups.levels;
+    int entry = 0;
+    if (kKind == Kind::kFlat && lookups.is_list) {
+      const int64_t index = lookups.index[image][in_image];
+      entry = lookups.Holds(index) ? index : -1, is_bad = index >= 0 && entry < 0;
+      if (entry >= 0) levels = lookups.LevelsOf(entry);
+    }
+    return Point<T>(lookups, kKind, given, entry >= 0, levels.base_width, levels.base_height,
+                    levels.count() - 1, entry);
+  }
+
+  __device__ __forceinline__ static int Reach(const Point<T>& point) {
+    return kKind == Kind::kFlat ? int(point.footprint.Reach()) : 0;
+  }
+
+  template <int kPart>
+  __device__ __forceinline__ Taps<T, kPart> TapsOf(const Lookups<T>& lookups,
+                                                   const Pyramid<const T>& pyramid,
+                                                   const Quad<T>& quad, T slot) const {
+    return {quad, pyramid.template Level<kKind == Kind::kFlat>(lookups, image, int(slot)),
+            unsigned(pyramid.pitch)};
+  }
+
+  // The numbers of a Part from channel c on. A padded texel has one more than the image.
+  template <int kPart>
+  __device__ __forceinline__ Part<T, kPart> GradAt(const T* grad, int channels, int c) const {
+    grad += in_batch * channels + c;
+    if constexpr (kPart == 4) {
+      if (channels == 3) return {grad[0], grad[1], grad[2], 0};
+    }
+    return *reinterpret_cast<const Part<T, kPart>*>(grad);
   }
 };
 

@@ -1,41 +1,118 @@
-// Makes a mipmap's levels by box filtering, and takes their gradients back down, with one launch
-// for each level. It runs only for the mipmap filter.
+// Makes a mipmap's levels by box filtering, and takes their gradients back down. Each large level
+// has a launch, and one block takes all the small ones of a texture. It also pads texels.
 #pragma once
 
 #include "tf_ops/render/texture/gpu/points.cuh"
 
 namespace diffops::render::texture {
 
-// A thread for each number of one level of every texture. With kUpwards it is made from the level
-// below, and otherwise it gains the gradient of the level above.
-template <class T, bool kUpwards>
-__global__ void __launch_bounds__(kThreads)
-    LevelKernel(const __grid_constant__ Lookups<T> lookups, int level, FastDivmod blocks_per_row,
-                FastDivmod by_height, Pyramid<T> pyramid) {
-  const Levels& levels = lookups.levels;
-  int image = blockIdx.x;
-  const int64_t in_row = int64_t{blocks_per_row.Divmod(image)} * kThreads + threadIdx.x;
-  const int y = by_height.Divmod(image);
-  const int64_t row_size = int64_t{levels.width(level)} * lookups.channels;
-  if (in_row >= row_size) return;
-  const int x = in_row >> 32 ? in_row / lookups.channels : unsigned(in_row) / lookups.channels;
-  const T* from = pyramid.Level(lookups, image, kUpwards ? level - 1 : level + 1) + in_row -
-                  int64_t{x} * lookups.channels;
-  T* to = pyramid.Level(lookups, image, level) + y * row_size + in_row;
-  T sum = kUpwards ? 0 : *to;
-  const auto add = [&](int64_t texel, T weight) { sum += weight * from[texel * lookups.channels]; };
-  kUpwards ? ForEachFinerTexel<T>(levels, level, x, y, add)
-           : ForEachCoarserTexel<T>(levels, level, x, y, add);
-  *to = sum;
+constexpr int kLevelThreads = 1024, kSmallLevel = 4096;  // The latter counts Parts.
+
+// Steps between each level in [first, end) and the one below: with kUpwards it makes the former,
+// and otherwise adds its gradient to the latter. A *sheet* is one face of one entry of a texture.
+template <class T, int kPart, bool kUpwards>
+__global__ void __launch_bounds__(kLevelThreads)
+    LevelsKernel(const __grid_constant__ Lookups<T> lookups, int first, int end,
+                 FastDivmod blocks_per_sheet, Pyramid<T> pyramid) {
+  LetNextKernelStart();
+  int sheet = blockIdx.x;
+  const int block = blocks_per_sheet.Divmod(sheet), face = sheet % lookups.faces();
+  const int entry = sheet % lookups.entry_count,
+            image = sheet / (lookups.faces() * lookups.entry_count);
+  AwaitPreviousKernel();
+  if (lookups.is_list && !lookups.Holds(entry)) return;
+  const Levels levels = lookups.LevelsOf(entry);
+  const unsigned parts = pyramid.pitch / kPart;
+  const auto start = [&](int level) {
+    return reinterpret_cast<Part<T, kPart>*>(
+               pyramid.Level(lookups, image, entry * kSlots + level)) +
+           face * levels.texels(level) * parts;
+  };
+  end = min(end, levels.count());
+  for (int step = first; step < end; ++step) {
+    const int level = kUpwards ? step : end + first - step - 2;
+    const Part<T, kPart>* from = start(kUpwards ? level - 1 : level + 1);
+    Part<T, kPart>* to = start(level);
+    const unsigned width = levels.width(level);
+    for (int64_t i = int64_t{block} * blockDim.x + threadIdx.x; i < levels.texels(level) * parts;
+         i += blocks_per_sheet.value() * blockDim.x) {
+      const unsigned texel = parts == 1 ? i : i >> 32 ? i / parts : unsigned(i) / parts;
+      const unsigned part = unsigned(i) - texel * parts, y = texel / width, x = texel - y * width;
+      Part<T, kPart> sum = kUpwards ? Part<T, kPart>{} : to[i];
+      const auto add = [&](int64_t other, T weight) {
+        const Part<T, kPart> value = from[other * parts + part];
+#pragma unroll
+        for (int k = 0; k < kPart; ++k) sum.at[k] += weight * value.at[k];
+      };
+      kUpwards ? ForEachFinerTexel<T>(levels, level, x, y, add)
+               : ForEachCoarserTexel<T>(levels, level, x, y, add);
+      to[i] = sum;
+    }
+    __syncthreads();
+  }
 }
 
 template <bool kUpwards, class T>
-void RunLevel(const Gpu& gpu, const Lookups<T>& lookups, int level, Pyramid<T> pyramid) {
-  const int height = lookups.levels.height(level);
-  const int64_t per_row =
-      CeilDiv(int64_t{lookups.levels.width(level)} * lookups.channels, kThreads);
-  Launch(gpu, LevelKernel<T, kUpwards>, {lookups.textures * height * per_row, kThreads}, lookups,
-         level, FastDivmod(per_row), FastDivmod(height), pyramid);
+void RunLevels(const Gpu& gpu, const Lookups<T>& lookups, Pyramid<T> pyramid) {
+  const int64_t sheets = lookups.textures * lookups.faces() * lookups.entry_count;
+  if (!lookups.upper_texels || !sheets) return;
+  WithPartSize<T>(pyramid.pitch, [&](auto part) {
+    // What a step writes of one sheet. For a list, that is an estimate.
+    const auto work = [&](int step) {
+      const int level = step - !kUpwards;
+      const int64_t texels =
+          lookups.is_list ? lookups.base_texels >> 2 * level : lookups.levels.texels(level);
+      return texels * (pyramid.pitch / part);
+    };
+    const int count = lookups.is_list ? CeilLog2(kMaxTextureSide) + 1 : lookups.levels.count();
+    int small = 1;
+    while (small < count && work(small) > kSmallLevel) ++small;
+    const auto launch = [&](int step) {
+      const int64_t blocks =
+          step == small ? 1 : std::min(CeilDiv(work(step), kThreads), CeilDiv(8192, sheets));
+      LaunchDependent(gpu, LevelsKernel<T, part.value, kUpwards>,
+                      {step < count ? sheets * blocks : 0,
+                       step == small && work(step) > kThreads ? kLevelThreads : kThreads},
+                      lookups, step, step == small ? count : step + 1, FastDivmod(blocks), pyramid);
+    };
+    for (int i = 0; i < small; ++i) launch(kUpwards ? 1 + i : small - i);
+  });
 }
+
+// Copies texels of three numbers to texels of four, or back.
+template <class T, bool kPads>
+__global__ void __launch_bounds__(kThreads) RepitchKernel(const T* from, T* to, int64_t texels) {
+  LetNextKernelStart();
+  AwaitPreviousKernel();
+  const int64_t i = ThreadIndex();
+  if (i >= texels) return;
+  if constexpr (kPads) {
+    reinterpret_cast<Four<T>*>(to)[i] = {from[3 * i], from[3 * i + 1], from[3 * i + 2], 0};
+  } else {
+    const Four<T> texel = reinterpret_cast<const Four<T>*>(from)[i];
+    to[3 * i] = texel.at[0], to[3 * i + 1] = texel.at[1], to[3 * i + 2] = texel.at[2];
+  }
+}
+
+// The levels above an image, and its padded copy if it has one.
+template <class T>
+struct PyramidScratch : Pyramid<T> {
+  bool is_padded;
+  int64_t texels, base_elements, upper_elements;
+
+  PyramidScratch(const Lookups<T>& lookups, T* image, Arena& arena) {
+    this->pitch = PitchOf(lookups), is_padded = this->pitch != lookups.channels;
+    texels = lookups.textures * lookups.base_texels, base_elements = texels * this->pitch;
+    upper_elements = lookups.textures * lookups.upper_texels * this->pitch;
+    this->base = is_padded ? arena.Take<T>(base_elements) : image;
+    this->upper = arena.Take<T>(upper_elements);
+  }
+
+  template <bool kPads>
+  void Repitch(const Gpu& gpu, const T* from, T* to) const {
+    LaunchDependent(gpu, RepitchKernel<T, kPads>,
+                    {is_padded ? CeilDiv(texels, kThreads) : 0, kThreads}, from, to, texels);
+  }
+};
 
 }  // namespace diffops::render::texture

@@ -1,0 +1,90 @@
+"""Reads photographs with their masks, and takes their lenses' distortion out."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from diffops import render
+
+_LONGEST_SIDE = 1600
+
+
+class Photo(NamedTuple):
+    pixels: Image.Image  # Its mask is its alpha.
+    view: np.ndarray  # From the world to OpenCV's camera, [4, 4] for rows.
+    focal: np.ndarray  # As parts of the width and the height, and so is `centre`.
+    centre: np.ndarray
+    distortion: np.ndarray
+
+    def slopes(self, points: np.ndarray) -> np.ndarray:
+        """x / z and y / z in the camera. They are NaN behind it."""
+        seen = points @ self.view[:3, :3] + self.view[3, :3]
+        return seen[..., :2] / np.where(seen[..., 2:] > 0, seen[..., 2:], np.nan)
+
+    def places(self, slopes: np.ndarray) -> np.ndarray:
+        """Where those are in the photograph, from 0 to 1, by OpenCV's model of a lens."""
+        k1, k2, p1, p2, k3, k4, k5, k6 = np.pad(self.distortion, (0, 8 - len(self.distortion)))
+        square = (slopes**2).sum(-1, keepdims=True)
+        radial = np.polyval([k3, k2, k1, 1], square) / np.polyval([k6, k5, k4, 1], square)
+        bent = slopes * (radial + 2 * slopes @ [[p2], [p1]]) + square * [p2, p1]
+        # Far outside the frame, the polynomial turns back into it.
+        limit = 3 * ((np.maximum(self.centre, 1 - self.centre) / self.focal) ** 2).sum()
+        return np.where(square < limit, bent * self.focal + self.centre, np.nan)
+
+    def window(self, points: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """A square around the points, as a lens without distortion would see it.
+
+        Returns its camera matrix, and `[side, side, 5]`: the colour times the mask, the mask, and
+        whether the photograph reaches there.
+        """
+        slopes = self.slopes(points)
+        low, high = np.nanmin(slopes, 0), np.nanmax(slopes, 0)
+        step = 1.2 * (high - low).max() / side
+        first = (low + high) / 2 - step * (side - 1) / 2
+        grid = first + step * np.stack(np.meshgrid(np.arange(side), np.arange(side)), -1)
+        places = self.places(grid)
+        rgba = np.asarray(self.pixels, np.float32) / 255
+        rgba[..., :3] *= rgba[..., 3:]
+        options = {"filter": "mipmap", "wrap": "clamp"}
+        level = np.log2(step * self.focal[0] * self.pixels.width) - 0.5
+        found = render.texture(rgba, [0, 1] + places * [1, -1], level_bias=level, **options)
+        inside = ((places > 0) & (places < 1)).all(-1, keepdims=True)
+        camera = np.array([[1, 0, -first[0]], [0, 1, -first[1]], [0, 0, step]]) / step
+        return camera, np.concatenate([found * inside, inside], -1, dtype=np.float32)
+
+
+def load_photos(folder: Path) -> list[Photo]:
+    cameras, photos = render.load_cameras(folder), []
+    for i, path in enumerate(cameras.image_paths):
+        size, intrinsics = cameras.sizes[i, ::-1], cameras.intrinsics[i]
+        pixels = _with_mask(path)
+        if abs(pixels.width / pixels.height * size[1] / size[0] - 1) > 0.02:
+            raise ValueError(
+                f"{path} is {pixels.size} pixels, but its camera is for {size.tolist()}"
+            )
+        pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        view = np.float64(cameras.views[i]) * [1, -1, -1, 1]
+        lens = np.diag(intrinsics)[:2] / size, (intrinsics[:2, 2] + 0.5) / size
+        photos.append(Photo(pixels, view, *lens, cameras.distortion[i]))
+    return photos
+
+
+def _with_mask(path: Path) -> Image.Image:
+    pixels = Image.open(path).convert("RGBA")
+    folders = [x / name for x in path.parents[:2] for name in ("masks", "mask")]
+    names = f"{path.name}.png", f"{path.stem}.png", path.name
+    if file := next((x / name for x in folders for name in names if (x / name).is_file()), None):
+        mask = np.asarray(Image.open(file).convert("L"), float)  # Its white may be 1.
+        pixels.putalpha(
+            Image.fromarray(np.uint8(255 * mask / max(mask.max(), 1))).resize(pixels.size)
+        )
+    least, greatest = pixels.getchannel("A").getextrema()
+    if least == 255:
+        raise ValueError(
+            f"{path} has no mask: give it alpha, or put masks/{path.stem}.png beside its folder"
+        )
+    if greatest == 0:
+        raise ValueError(f"the mask of {path} is empty")
+    return pixels

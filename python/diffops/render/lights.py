@@ -1,0 +1,168 @@
+"""The lights of `draw`. Their colours are linear, and any field may be a variable.
+
+A colour is a number, `[3]`, or `[B, 3]` for each picture. No light casts shadows.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from diffops._geometry import dot, require_shape, unit
+from diffops.ops._arguments import TensorLike
+from diffops.ops.texture import cube_texture
+from diffops.render._fields import Fields
+from diffops.render._precision import cast
+from diffops.render._reflectance import Surface
+from diffops.render.harmonics import spherical_harmonics
+
+
+@dataclass(eq=False)
+class Light(Fields):
+    def shine(self, surface: Surface) -> tf.Tensor:
+        """Returns the linear colour that the surface sends to the eye."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class AmbientLight(Light):
+    """Lights everything evenly. Alone and at 1, it shows the base colours.
+
+    Attributes:
+        color: It multiplies the base colour.
+
+    Examples:
+        >>> AmbientLight(0.2).color
+        0.2
+    """
+
+    color: TensorLike = 1.0
+
+    def shine(self, surface: Surface) -> tf.Tensor:
+        return _color(self.color, surface) * surface.occlusion * surface.color
+
+
+@dataclass(eq=False)
+class DirectionalLight(Light):
+    """A far light, such as the sun.
+
+    Attributes:
+        direction: `[3]` or `[B, 3]`, from the mesh towards the light. None is the camera's.
+        color: What matte white shows when it faces the light.
+
+    Examples:
+        >>> DirectionalLight([0, 1, 0], color=[1.0, 0.9, 0.8]).direction  # From above.
+        [0, 1, 0]
+    """
+
+    direction: TensorLike | None = None
+    color: TensorLike = 1.0
+
+    def shine(self, surface: Surface) -> tf.Tensor:
+        to_light = surface.to_eye
+        if self.direction is not None:
+            to_light = unit(_by_picture("direction", self.direction, surface.color.dtype))
+        return _color(self.color, surface) * surface.reflected(to_light)
+
+
+@dataclass(eq=False)
+class PointLight(Light):
+    """A lamp, whose light falls with the square of the distance.
+
+    Attributes:
+        position: `[3]` or `[B, 3]`, in the mesh's coordinates.
+        color: What matte white shows when it faces the lamp, one unit away.
+
+    Examples:
+        >>> PointLight([0, 3, 0], color=9.0).position
+        [0, 3, 0]
+    """
+
+    position: TensorLike
+    color: TensorLike = 1.0
+
+    def shine(self, surface: Surface) -> tf.Tensor:
+        place = _by_picture("position", self.position, tf.float64) - surface.origin
+        to_light = tf.cast(place, surface.position.dtype) - surface.position
+        square = tf.maximum(dot(to_light, to_light), 1e-18)
+        return _color(self.color, surface) / square * surface.reflected(unit(to_light))
+
+
+@dataclass(eq=False)
+class EnvironmentLight(Light):
+    """The light that comes from all around, which glossy surfaces reflect.
+
+    A rough reflection is a blurred level of the cube map, which approximates the microfacets' lobe.
+
+    Attributes:
+        radiance: A cube map `[6, N, N, 3]`, as for `cube_texture`, or the coefficients `[K, 3]` of
+            `spherical_harmonics`. Either may have a batch axis.
+
+    Examples:
+        >>> EnvironmentLight(tf.ones([6, 32, 32, 3])).radiance.shape[1]
+        32
+    """
+
+    radiance: TensorLike
+
+    def shine(self, surface: Surface) -> tf.Tensor:
+        radiance, lobe = cast(self.radiance, surface.color.dtype), tf.square(surface.roughness)
+        mirrored = 2 * surface.facing() * surface.normal - surface.to_eye
+        if radiance.shape.rank in (4, 5):
+            side = tf.cast(tf.shape(radiance)[-2], radiance.dtype)
+            # The level whose texels span the lobe, and what the pixel sweeps through.
+            level = _log2((9 * lobe**2 + 4 * surface.bend) * (side * 2 / math.pi) ** 2) / 2
+            sharp = cube_texture(radiance, mirrored, filter="mipmap", level_bias=level[..., 0])
+            radiance = _harmonics_of(radiance, side)
+        else:
+            sharp = _in_directions(mirrored, radiance)
+        blurred = radiance * _cosine_lobe(radiance.shape[-2]).astype(radiance.dtype.as_numpy_dtype)
+        # The roughest lobe is the matte one.
+        rough = tf.clip_by_value((lobe - 0.1) / 0.6, 0, 1)
+        reflection = sharp + rough * (_in_directions(mirrored, blurred) - sharp)
+        matte, glossy = surface.shares()
+        return surface.occlusion * (
+            matte * _in_directions(surface.normal, blurred) + glossy * reflection
+        )
+
+
+def _by_picture(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    return require_shape(name, cast(value, dtype), [3])[..., None, None, :]
+
+
+def _color(value: TensorLike, surface: Surface) -> tf.Tensor:
+    color = cast(value, surface.color.dtype)
+    return color if color.shape.rank == 0 else _by_picture("color", color, color.dtype)
+
+
+def _log2(x: tf.Tensor) -> tf.Tensor:
+    return tf.math.log(x) / math.log(2)
+
+
+def _in_directions(directions: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+    lacks_batch = coefficients.shape.rank == 3 and directions.shape.rank == 3
+    return spherical_harmonics(directions[None] if lacks_batch else directions, coefficients)
+
+
+def _cosine_lobe(count: int) -> np.ndarray:
+    """What a matte surface keeps of each harmonic (Ramamoorthi and Hanrahan)."""
+
+    def of_band(n: int) -> float:
+        if n % 2:
+            return 2 / 3 * (n == 1)
+        return 2 * (-1) ** (n // 2 + 1) * math.comb(n, n // 2) / 2**n / ((n + 2) * (n - 1))
+
+    return np.array([[of_band(math.isqrt(i))] for i in range(count)])
+
+
+def _harmonics_of(cube: tf.Tensor, side: tf.Tensor, samples: int = 16) -> tf.Tensor:
+    """Its first three bands, from a small level."""
+    t, s = (np.mgrid[:samples, :samples].reshape(2, -1) + 0.5) / samples * 2 - 1
+    face = np.stack([s, t, np.ones_like(s)], -1)
+    directions = np.concatenate([np.roll(sign * face, i, -1) for i in range(3) for sign in (1, -1)])
+    angles = np.linalg.norm(directions, axis=1, keepdims=True) ** -3
+    basis = spherical_harmonics(tf.constant(directions, cube.dtype), np.eye(9))
+    colors = cube_texture(cube, directions, filter="mipmap", level_bias=_log2(side / samples))
+    weights = basis * (4 * np.pi * angles / angles.sum())
+    return tf.reduce_sum(weights[:, :, None] * colors[..., None, :], -3)

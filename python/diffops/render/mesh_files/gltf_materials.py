@@ -1,0 +1,144 @@
+"""glTF's materials. Only their pictures pass through trimesh, which would round their numbers."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from trimesh.visual.material import PBRMaterial
+
+from diffops.render._colors import to_linear, to_srgb
+from diffops.render.mesh import Material
+from diffops.render.mesh_files.beside import to_picture, to_texture
+
+_TEXTURES = {
+    "baseColorTexture": "base_color_texture",
+    "normalTexture": "normal_texture",
+    "metallicRoughnessTexture": "metallic_roughness_texture",
+    "emissiveTexture": "emissive_texture",
+    "occlusionTexture": "occlusion_texture",
+}
+_WRAPS = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
+_GLOSSY, _STRENGTH = "KHR_materials_pbrSpecularGlossiness", "KHR_materials_emissive_strength"
+
+
+class Reader:
+    def __init__(self, tree: Any) -> None:
+        self.materials: list[Material] = []
+        self._tree = tree
+        self._numbers: dict[tuple[int, bool], int] = {}
+        self._textures: dict[int, np.ndarray] = {}
+
+    def add(self, index: int, decoded: Any, attribute: Callable[[str], Any]) -> tuple[int, Any]:
+        """Returns a primitive's place in `materials`, or -1, and its UVs.
+
+        `decoded` is trimesh's reading of material `index`, or None.
+        """
+        given = {} if decoded is None else self._tree["materials"][index]
+        given = given | given.get("pbrMetallicRoughness", {})
+        if glossy := given.get("extensions", {}).get(_GLOSSY):
+            given |= {"baseColorTexture": glossy.get("diffuseTexture")}
+        textures = {key: given[key] for key in _TEXTURES if given.get(key)}
+        mapping = _mapping(next(iter(textures.values()), {}))
+        uv = attribute(f"TEXCOORD_{mapping[0]}")
+        key = index, uv is not None
+        if decoded is not None and key not in self._numbers:
+            self._numbers[key] = len(self.materials)
+            self.materials.append(_numbers_of(given, decoded if glossy else None))
+            if uv is not None:
+                self._add_textures(self.materials[-1], textures, decoded, mapping)
+        return self._numbers.get(key, -1), None if uv is None else _transformed(uv, *mapping[1:])
+
+    def _add_textures(self, material: Material, textures: Any, decoded: Any, mapping: Any) -> None:
+        for key, info in reversed(textures.items()):
+            if _mapping(info) != mapping:
+                message = f"Material {material.name!r} loses its {key}, which has UVs of its own."
+                warnings.warn(message, stacklevel=6)
+                continue
+            if (picture := getattr(decoded, key)) is None:
+                raise ValueError(f"the {key} of {material.name!r} is no picture that Pillow reads.")
+            if id(picture) not in self._textures:
+                self._textures[id(picture)] = to_texture(picture)
+            texture, strength = self._textures[id(picture)], info.get("strength", 1)
+            setattr(
+                material, _TEXTURES[key], texture if strength == 1 else 1 + strength * (texture - 1)
+            )
+            number = self._tree["textures"][info["index"]].get("sampler")
+            sampler = {} if number is None else self._tree["samplers"][number]
+            material.wrap = _WRAPS[sampler.get("wrapS", 10497)], _WRAPS[sampler.get("wrapT", 10497)]
+
+
+def _mapping(info: Any) -> tuple[Any, ...]:
+    """A texture's set of UVs, and their offset, rotation and scale."""
+    moved = info.get("extensions", {}).get("KHR_texture_transform", {})
+    number = moved.get("texCoord", info.get("texCoord", 0))
+    return number, moved.get("offset", [0, 0]), moved.get("rotation", 0), moved.get("scale", [1, 1])
+
+
+def _transformed(uv: np.ndarray, offset: Any, angle: float, scale: Any) -> np.ndarray:
+    """glTF's v runs down the picture."""
+    turn = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    return [0, 1] + ((uv * scale) @ turn + offset) * [1, -1]
+
+
+def _numbers_of(given: Any, converted: Any) -> Material:
+    """`converted` is trimesh's metallic-roughness form of a specular-glossiness material."""
+    if converted is not None:
+        color = converted.baseColorFactor
+        given = given | {
+            "baseColorFactor": [1] * 4 if color is None else color / 255,
+            "metallicFactor": converted.metallicFactor or 0,
+            "roughnessFactor": 1 - given["extensions"][_GLOSSY].get("glossinessFactor", 1),
+        }
+    color = np.array(given.get("baseColorFactor", [1] * 4), float)
+    strength = given.get("extensions", {}).get(_STRENGTH, {}).get("emissiveStrength", 1)
+    return Material(
+        base_color=to_srgb(color[:3]),
+        metallic=given.get("metallicFactor", 1),
+        roughness=given.get("roughnessFactor", 1),
+        normal_scale=given.get("normalTexture", {}).get("scale", 1),
+        emissive=to_srgb(strength * np.array(given.get("emissiveFactor", [0] * 3), float)),
+        alpha=color[3],
+        alpha_mode=given.get("alphaMode", "opaque").lower(),
+        alpha_cutoff=given.get("alphaCutoff", 0.5),
+        name=given.get("name", ""),
+    )
+
+
+class Writer:
+    def __init__(self, materials: Sequence[Material]) -> None:
+        self._materials = materials
+
+    def pictures_of(self, number: int) -> PBRMaterial:
+        """Its name keeps trimesh from merging it with another."""
+        found = {key: getattr(self._materials[number], name) for key, name in _TEXTURES.items()}
+        pictures = {key: to_picture(x) for key, x in found.items() if x is not None}
+        return PBRMaterial(name=str(number), alphaCutoff=number, **pictures)
+
+    def finish(self, tree: Any, primitives: Sequence[Any], numbers: Sequence[int]) -> None:
+        codes, tree["samplers"] = {name: code for code, name in _WRAPS.items()}, []
+        for primitive, number in zip(primitives, numbers, strict=True):
+            material, entry = self._materials[number], tree["materials"][primitive["material"]]
+            pbr = entry.setdefault("pbrMetallicRoughness", {})
+            color = [*to_linear(material.base_color).numpy(), material.alpha]
+            pbr["baseColorFactor"] = np.clip(color, 0, 1).tolist()
+            pbr["metallicFactor"] = np.clip(material.metallic, 0, 1).item()
+            pbr["roughnessFactor"] = np.clip(material.roughness, 0, 1).item()
+            emissive = to_linear(material.emissive).numpy().clip(0)
+            if (strength := max(emissive.max(), 1)) > 1:
+                entry["extensions"] = {_STRENGTH: {"emissiveStrength": strength}}
+                tree["extensionsUsed"] = [_STRENGTH]
+            entry["emissiveFactor"] = (emissive / strength).tolist()
+            entry.update(
+                name=material.name, alphaMode=material.alpha_mode.upper(), doubleSided=True
+            )
+            entry["alphaCutoff"] = material.alpha_cutoff.item()
+            if material.alpha_mode != "mask":
+                del entry["alphaCutoff"]
+            if "normalTexture" in entry:
+                entry["normalTexture"]["scale"] = material.normal_scale.item()
+            for info in filter(None, map((entry | pbr).get, _TEXTURES)):
+                tree["textures"][info["index"]]["sampler"] = len(tree["samplers"])
+            tree["samplers"].append(
+                {"wrapS": codes[material.wrap[0]], "wrapT": codes[material.wrap[1]]}
+            )

@@ -1,0 +1,103 @@
+"""Wavefront OBJ.
+
+trimesh is not used here. It renumbers the points, and it misreads relative indices, concave
+polygons and faces that differ in their attributes.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffops.render.mesh import Material, Mesh
+from diffops.render.mesh_files import mtl
+from diffops.render.mesh_files.beside import decode
+from diffops.render.mesh_files.polygons import require_within, triangulate
+
+_ABSENT = 2**62
+
+
+def read(file: Path, data: bytes, materials: bool) -> Mesh:
+    rows: dict[str, list[list[float]]] = {"v": [], "vt": [], "vn": []}
+    corners: list[int] = []  # A point, a UV and a normal for each.
+    polygons: list[tuple[int, int]] = []  # Each one's count of corners, and its material.
+    libraries, names, current = [], {"": -1}, -1
+    for number, line in enumerate(re.sub(r"\\\r?\n", " ", decode(data)).splitlines(), 1):
+        key, *words = line.partition("#")[0].split() or [""]
+        try:
+            if key in rows:
+                rows[key].append(list(map(float, words)))
+                if len(words) < (1 if key == "vt" else 3):
+                    raise ValueError
+            elif key == "f":
+                polygons.append((len(words), current))
+                for word in words:
+                    for text, known in zip(f"{word}//".split("/"), rows.values(), strict=False):
+                        index = int(text) if text else _ABSENT + 1
+                        corners.append(index - 1 if index >= 0 else len(known) + index)
+            elif key == "usemtl":
+                current = names.setdefault(" ".join(line.split()[1:]), len(names) - 1)
+            elif key == "mtllib":
+                libraries.append(line.strip()[len(key) :].strip())
+        except ValueError:
+            raise ValueError(f"line {number} does not hold its numbers: {line[:60]!r}.") from None
+
+    indices = np.array(corners, np.int64).reshape(-1, 3)
+    counts, face_materials = np.array(polygons, np.int64).reshape(-1, 2).T
+    points = _table(rows["v"], 3, 0)
+    places, owners = triangulate(points, indices[:, 0], counts)
+    mesh = Mesh(points, indices[places, 0], materials=[])
+    mesh.uv, mesh.uv_faces = _attribute("UV", _table(rows["vt"], 2, 0), indices[places, 1])
+    mesh.normals, mesh.normal_faces = _attribute(
+        "normal", _table(rows["vn"], 3, 0), indices[places, 2]
+    )
+    if any(len(row) >= 6 for row in rows["v"]):
+        colors = _table([row[3:] if len(row) >= 6 else [] for row in rows["v"]], 3, np.nan)
+        mesh.colors = np.nan_to_num(colors / (255 if np.nanmax(colors) > 1.5 else 1), nan=1)
+    if materials:
+        face_materials = face_materials[owners]
+        has_uv = (indices[places, 1] != _ABSENT).all(1)
+        # A material shows its textures only on faces with UVs, so those without get a copy.
+        used, mesh.face_materials = np.unique(2 * face_materials + has_uv, return_inverse=True)
+        library, by_number = mtl.Library(libraries, file), {i: name for name, i in names.items()}
+        found = [library.material(by_number[i // 2], textured=i % 2) for i in used]
+        mesh.face_materials[np.array([x is None for x in found], bool)[mesh.face_materials]] = -1
+        mesh.materials = [x or Material() for x in found]
+    return mesh
+
+
+def _table(rows: list[list[float]], width: int, fill: float) -> np.ndarray:
+    padding = [fill] * width
+    return np.array([(row + padding)[:width] for row in rows], np.float64).reshape(-1, width)
+
+
+def _attribute(what: str, values: np.ndarray, faces: np.ndarray) -> tuple[Any, Any]:
+    """A corner without it gets zeros."""
+    absent = faces == _ABSENT
+    if absent.all() or len(values) == 0:
+        return None, None
+    require_within(what, faces[~absent], len(values))
+    return np.pad(values, [(0, 1), (0, 0)]), np.where(absent, len(values), faces)
+
+
+def write(file: Path, mesh: Mesh) -> None:
+    names = mtl.write(file.with_suffix(".mtl"), mesh.materials)
+    (uv, uv_faces), (colors, color_faces) = mesh.attribute("uv"), mesh.attribute("colors")
+    normals, normal_faces = mesh.attribute("normals")
+    rows = mesh.points
+    if colors is not None:
+        rows = np.pad(rows, [(0, 0), (0, 3)])
+        rows[mesh.faces, 3:] = colors[color_faces, :3].clip(0, 1)
+    corner = "%d//%d" if uv is None else "%d/%d/%d"
+    corners = np.stack([mesh.faces, *([] if uv is None else [uv_faces]), normal_faces], -1) + 1
+    with file.open("w", encoding="utf-8") as stream:
+        stream.write(f"mtllib {file.with_suffix('.mtl').name}\n")
+        np.savetxt(stream, rows, "v" + " %.17g" * 3 + " %.6g" * (rows.shape[1] - 3))
+        np.savetxt(stream, np.asarray(normals), "vn %.7g %.7g %.7g")
+        if uv is not None:
+            np.savetxt(stream, uv, "vt %.9g %.9g")
+        runs = np.flatnonzero(np.diff(mesh.face_materials, prepend=-1))
+        for start, run in zip(runs, np.split(corners, runs[1:]), strict=False):
+            stream.write(f"usemtl {names[mesh.face_materials[start]]}\n")
+            np.savetxt(stream, run.reshape(len(run), -1), "f" + f" {corner}" * 3)

@@ -1,0 +1,97 @@
+"""Turns what a reader found into a mesh that draws well and trains well."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array, csgraph
+
+from diffops.render._fields import map_arrays
+from diffops.render._precision import is_far_off
+from diffops.render.mesh import Material, Mesh
+
+_CREASE = np.radians(35)
+_GREY = 0.8  # Of a mesh that has no colour of any kind.
+
+
+def tidy(mesh: Mesh) -> Mesh:
+    if len(mesh.faces) == 0:
+        count = len(mesh.points)
+        what = f"a point cloud or lines, with {count} points" if count else "not a mesh"
+        raise ValueError(f"it has no faces: it is {what}.")
+    mesh.points = np.asarray(mesh.points, np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        _complete_normals(mesh)
+    for name in "normals", "uv", "colors":
+        if getattr(mesh, name) is not None:
+            _share_rows(mesh, name)
+    if mesh.face_materials is None:
+        mesh.face_materials = np.zeros(len(mesh.faces), int)
+    kept, mesh.face_materials = np.unique(mesh.face_materials, return_inverse=True)
+    plain = Material(base_color=np.full(3, _GREY if mesh.colors is None else 1.0))
+    mesh.materials = [plain if i < 0 or not mesh.materials else mesh.materials[i] for i in kept]
+    is_far = is_far_off(mesh.points)
+
+    def narrow(name: str, value: Any) -> Any:
+        if "face" in name:
+            return np.ascontiguousarray(value, np.int64)
+        return np.asarray(value, np.float64 if name == "points" and is_far else np.float32)
+
+    return map_arrays(narrow, mesh)
+
+
+def weld(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Joins equal rows, in the order in which they first come."""
+    rows = np.ascontiguousarray(points + 0)  # That removes -0.
+    keys = rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return rows[first[order]], np.argsort(order)[inverse][faces]
+
+
+def _share_rows(mesh: Mesh, name: str) -> None:
+    """Gives an attribute a row for each point if it has no seam."""
+    values, faces = mesh.attribute(name)
+    assert values is not None
+    by_point = np.zeros((len(mesh.points), values.shape[1]))
+    by_point[mesh.faces] = values[faces]
+    seamless = (by_point[mesh.faces] == values[faces]).all()
+    values, faces = (by_point, None) if seamless else weld(values, faces)
+    setattr(mesh, name, values), setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
+
+
+def _complete_normals(mesh: Mesh) -> None:
+    """A corner whose normal is zero or not finite has none."""
+    lengths = np.zeros(mesh.faces.shape)
+    if mesh.normals is not None:
+        given, faces = mesh.attribute("normals")
+        assert given is not None
+        lengths = np.linalg.norm(given, axis=1)[faces]
+    lacking = ~((lengths > 0) & (lengths < np.inf))
+    if not lacking.any():
+        return
+    groups = _smooth_groups(mesh.points, mesh.faces)
+    own = Mesh(mesh.points, mesh.faces, normal_faces=groups)
+    if lacking.all():
+        is_smooth = groups.max() + 1 == len(np.unique(mesh.faces))
+        mesh.normals, mesh.normal_faces = None, None if is_smooth else groups
+    else:
+        mesh.normals = np.concatenate([given, own.attribute("normals")[0]])
+        mesh.normal_faces = np.where(lacking, len(given) + groups, faces)
+
+
+def _smooth_groups(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Numbers the corners, alike around a point as far as no hard edge parts them."""
+    a, b, c = points[faces.T]
+    normals = np.cross(b - a, c - a)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    start = np.flatnonzero(np.repeat(np.isfinite(normals).all(1), 3))
+    end, at = start - start % 3 + (start + 1) % 3, faces.ravel()
+    keys = np.minimum(at[start], at[end]) * len(points) + np.maximum(at[start], at[end])
+    order = np.argsort(keys)
+    one, other = order[:-1], order[1:]
+    soft = (normals[start[one] // 3] * normals[start[other] // 3]).sum(1) > np.cos(_CREASE)
+    joined = soft & (at[start[one]] == at[end[other]]) & (at[end[one]] == at[start[other]])
+    one, other = one[joined], other[joined]
+    pairs = np.r_[start[one], end[one]], np.r_[end[other], start[other]]
+    graph = coo_array((np.ones(len(pairs[0]), bool), pairs), shape=(faces.size, faces.size))
+    return csgraph.connected_components(graph, directed=False)[1].reshape(-1, 3)

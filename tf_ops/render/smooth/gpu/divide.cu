@@ -1,0 +1,179 @@
+// Divides pixels among surfaces on the GPU, for `shade(antialias=True)`. A thread takes a pixel to
+// find its borders, then a face to sample, and then a pixel again. A warp walks the outline of a
+// large face together.
+#include "tf_ops/render/common/gpu/face.cuh"
+#include "tf_ops/render/smooth/borders-inl.h"
+#include "tf_ops/render/smooth/samples-inl.h"
+
+namespace diffops::render::smooth {
+namespace {
+
+constexpr int kThreads = kWarp * kWarps;
+
+template <class T>
+struct Pixel {
+  int image, x, y;
+  int64_t p;  // In the batch.
+  bool exists;
+
+  __device__ __forceinline__ explicit Pixel(const TiledScene<T>& scene) {
+    const auto origin = scene.BlockOrigin();
+    const int lane = threadIdx.x % kWarp;
+    image = origin.image, y = origin.top + lane / kWarpTileWidth;
+    x = origin.left + threadIdx.x / kWarp * kWarpTileWidth + lane % kWarpTileWidth;
+    p = image * scene.pixels() + y * scene.width + x, exists = x < scene.width && y < scene.height;
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    BordersKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
+  const Pixel<T> at(scene);
+  if (!at.exists) return;
+  const FaceId id = out.face_ids[at.p] = out.centre_ids[at.p];
+  const int face = scene.Checked(id);
+  if (face == kNoFace) {
+    // An id past the last face reports a bad index, whose NaN must show.
+    out.shares[at.p] = {Shares::kAlone, id < 0 ? 0 : kEverySample};
+    return;
+  }
+  int others[kDirections];
+  bool open = false, differs = false;
+  Borders<T> borders;
+#pragma unroll
+  for (int d = 0; d < kDirections; ++d) {
+    const bool inside = unsigned(at.x + StepX(d)) < unsigned(scene.width) &&
+                        unsigned(at.y + StepY(d)) < unsigned(scene.height);
+    others[d] =
+        inside ? scene.Checked(out.centre_ids[at.p + StepX(d) + StepY(d) * scene.width]) : kNoFace;
+    open |= inside && others[d] == kNoFace, differs |= others[d] != face;
+    borders.SetApart(d, others[d] == kNoFace);
+  }
+  const Mesh<T> mesh = scene.MeshOf(at.image);
+  if (int index[3]; differs && mesh.Indices(face, index)) {
+    const Corners<T> corners = LoadCorners(mesh, index);
+    const Surface<T> own = scene.SurfaceAt(corners, at.x, at.y);
+    const bool thin = IsThin(own, corners.w);
+#pragma unroll
+    for (int d = 0; d < kDirections; ++d) {
+      int theirs[3];
+      if (others[d] == face || others[d] == kNoFace || !mesh.Indices(others[d], theirs)) continue;
+      const Corners<T> their_corners = LoadCorners(mesh, theirs);
+      const Surface<T> other = scene.SurfaceAt(their_corners, at.x + StepX(d), at.y + StepY(d));
+      const int common = CommonVertices(index, theirs);
+      borders.Add(
+          d, true, own, thin, other, IsThin(other, their_corners.w), face < others[d],
+          [&](T a, T b) { return Welded(a, b, common >= 1, common >= 2); },
+          [&] {
+            return common || ShareAPosition(LoadCorners(mesh, index), LoadCorners(mesh, theirs));
+          });
+    }
+  }
+  T bytes[kDirections];
+  borders.Bytes(bytes);
+  const unsigned low = MulAdd(bytes[1], T(256), bytes[0]),
+                 high = MulAdd(bytes[3], T(256), bytes[2]);
+  out.shares[at.p] = {low | high << 16, open ? 0 : kEverySample};
+  if (borders.partner >= 0) {
+    out.dividers[at.p] = {borders.depth, borders.depth_x, borders.depth_y, 0};
+  }
+}
+
+// Pixels that need a face's samples. They are few, so a warp gathers them until it has one a lane.
+struct Queue {
+  struct Entry {
+    int face;
+    int16_t x, y;
+  } entries[2 * kWarp];
+};
+
+// The first `faces_per_warp` lanes of a warp have a face each.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    SamplesKernel(const __grid_constant__ TiledScene<T> scene, FastDivmod blocks_per_image,
+                  int faces_per_warp, Fragments<T> out) {
+  __shared__ Queue queues[kWarps];
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  int image = blockIdx.x;
+  const int first = (blocks_per_image.Divmod(image) * kWarps + warp) * faces_per_warp;
+  const Mesh<T> mesh = scene.MeshOf(image);
+  const int64_t start = image * scene.pixels();
+  PixelBox box = {0, 0, -1, -1};
+  if (int index[3]; lane < faces_per_warp && first + lane < scene.face_count &&
+                    mesh.Indices(first + lane, index)) {
+    const Bounds<T> b = BoundsOf<T>(LoadCorners(mesh, index), scene.height, scene.width, 0.5);
+    if (b.Filled()) box = {int16_t(b.left), int16_t(b.top), int16_t(b.right), int16_t(b.bottom)};
+  }
+  const int area = (box.right - box.left + 1) * (box.bottom - box.top + 1);
+  unsigned large = __ballot_sync(kAllLanes, area > kSmallBox);
+
+  // The small boxes come first, all at once, and then each large face's outline.
+  Queue::Entry* queue = queues[warp].entries;
+  int queued = 0, face = first + lane, left = area > kSmallBox ? 0 : area;
+  int x = box.left, y = box.top;
+  Outline<T> outline;
+  bool walks = false;
+  while (true) {
+    bool visits = false;
+    Queue::Entry entry = {face, int16_t(x), int16_t(y)};
+    bool more = true;
+    if (!walks && __any_sync(kAllLanes, left > 0)) {
+      visits = left-- > 0;
+      if (++x > box.right) x = box.left, ++y;
+    } else if (walks && outline.Advance(kWarp)) {
+      visits = outline.At(lane, entry.x, entry.y);
+    } else if (large) {
+      const int owner = __ffs(large) - 1;
+      large &= large - 1, walks = true, face = first + owner;
+      const auto side = [&](int own) { return int16_t(__shfl_sync(kAllLanes, own, owner)); };
+      const PixelBox theirs = {side(box.left), side(box.top), side(box.right), side(box.bottom)};
+      outline = Outline<T>(scene.SurfaceAt(LoadFace(mesh, face), theirs.left, theirs.top), theirs);
+    } else {
+      more = false;
+    }
+    visits = visits && NeedsSamples(out, start + entry.y * scene.width + entry.x);
+    const unsigned found = __ballot_sync(kAllLanes, visits);
+    if (visits) queue[queued + __popc(found & ((1u << lane) - 1))] = entry;
+    queued += __popc(found);
+    if (queued >= kWarp || (!more && queued)) {
+      __syncwarp();
+      if (lane < queued) {
+        const Queue::Entry own = queue[queued - 1 - lane];
+        SampleFace(out, start + own.y * scene.width + own.x, own.face,
+                   scene.SurfaceAt(LoadFace(mesh, own.face), own.x, own.y));
+      }
+      __syncwarp();
+      queued = max(queued - kWarp, 0);
+    }
+    if (!more) return;
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    SettleKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
+  const Pixel<T> at(scene);
+  if (!at.exists) return;
+  SettlePixel(out, at.p, [&](int face) {
+    return scene.SurfaceAt(LoadFace(scene.MeshOf(at.image), face), at.x, at.y);
+  });
+}
+
+}  // namespace
+
+template <class T>
+void DividePixels(const Gpu& gpu, const Scene<T>& whole, const Fragments<T>& out) {
+  const TiledScene<T> scene(whole, kWarpTileWidth * kWarps, kWarpTileHeight);
+  Launch(gpu, BordersKernel<T>, {scene.tiles, kThreads}, scene, out);
+  // Few faces are likely to be large, so they are spread over more warps.
+  const int faces_per_warp = std::clamp<int64_t>(scene.batch * scene.face_count / 8192, 1, kWarp);
+  const int64_t blocks = CeilDiv(scene.face_count, faces_per_warp * kWarps);
+  Launch(gpu, SamplesKernel<T>, {scene.batch * blocks, kThreads}, scene, FastDivmod(blocks),
+         faces_per_warp, out);
+  Launch(gpu, SettleKernel<T>, {scene.tiles, kThreads}, scene, out);
+}
+
+template void DividePixels(const Gpu&, const Scene<float>&, const Fragments<float>&);
+template void DividePixels(const Gpu&, const Scene<double>&, const Fragments<double>&);
+
+}  // namespace diffops::render::smooth

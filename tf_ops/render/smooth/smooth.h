@@ -1,0 +1,92 @@
+// Smooth edges for a shader that runs once a pixel. docs/smooth-edges.md has the method.
+#pragma once
+
+#include <cstdint>
+
+#include "tf_ops/core/scalar.h"
+#include "tf_ops/render/common/scene.h"
+
+namespace diffops::render::smooth {
+
+constexpr int kSamples = 32;
+constexpr uint32_t kEverySample = ~0u;
+
+DIFFOPS_INLINE int CountSamples(uint32_t samples) {
+#ifdef __CUDA_ARCH__
+  return __popc(samples);
+#else
+  return __builtin_popcount(samples);
+#endif
+}
+
+// How a pixel is divided. python/diffops/ops/shade/smoothing.py reads it too.
+struct alignas(8) Shares {
+  // A byte for each direction. Its low bits are the neighbour's share of what is covered, out of
+  // kWhole. kApart is set unless one surface runs on to the neighbour.
+  uint32_t steps;
+  uint32_t covered;  // A bit for each sample.
+
+  static constexpr uint32_t kWhole = 120, kApart = 128, kAlone = 0x01010101 * kApart;
+  // In place of a share, until the samples have told: the neighbour hides this pixel's surface, or
+  // is hidden by it.
+  static constexpr uint32_t kHides = 126, kHidden = 127;
+
+  DIFFOPS_INLINE uint32_t Parts(int direction) const { return steps >> 8 * direction & 127; }
+  DIFFOPS_INLINE bool Apart(int direction) const { return steps >> 8 * direction & kApart; }
+  DIFFOPS_INLINE bool Blends() const { return steps & ~kAlone; }
+  DIFFOPS_INLINE bool Waits() const { return ((steps & ~kAlone) + 0x02020202) & kAlone; }
+
+  template <class T>
+  DIFFOPS_INLINE T Share(int direction) const {
+    return Parts(direction) * (T(1) / kWhole);
+  }
+
+  template <class T>
+  DIFFOPS_INLINE T Coverage() const {
+    return CountSamples(covered) * (T(1) / kSamples);
+  }
+};
+
+// A plane between the two surfaces of an occlusion, and the samples that have a face before it.
+template <class T>
+struct Divider {
+  T depth, depth_x, depth_y;
+  uint32_t nearer;
+};
+
+// `centre_ids` and the fragments' other parts come from the rasteriser. A pixel whose centre misses
+// the mesh, but not all its samples, gains a fragment.
+template <class T>
+struct Fragments {
+  const FaceId* centre_ids;
+  FaceId* face_ids;
+  T *barycentrics, *depths;
+  Shares* shares;
+  Divider<T>* dividers;  // Scratch, one a pixel.
+};
+
+// The sizes are the background's.
+template <class T>
+struct Layers : ImageSizes {
+  Batched<const T> layer, background;
+  Batched<const Shares> shares;
+  bool has_alpha;  // As a last channel of the layer. It is not premultiplied.
+};
+
+// `grad_layer` has a whole batch axis. `uncovered` is the background's share of each pixel.
+#define DIFFOPS_DECLARE_KERNELS(Device)                                   \
+  template <class T>                                                      \
+  void DividePixels(const Device&, const Scene<T>&, const Fragments<T>&); \
+  template <class T>                                                      \
+  void Blend(const Device&, const Layers<T>&, T* output);                 \
+  template <class T>                                                      \
+  void BlendGrad(const Device&, const Layers<T>&, const T* grad, T* grad_layer, T* uncovered);
+DIFFOPS_DECLARE_KERNELS(Cpu)
+DIFFOPS_DECLARE_KERNELS(Gpu)
+#undef DIFFOPS_DECLARE_KERNELS
+
+#define DIFFOPS_INSTANTIATE_BLEND(Device, T)                \
+  template void Blend(const Device&, const Layers<T>&, T*); \
+  template void BlendGrad(const Device&, const Layers<T>&, const T*, T*, T*);
+
+}  // namespace diffops::render::smooth
