@@ -30,6 +30,7 @@ class Case(ABC):
     forward_ops = 1  # How many of the ops in `run_kernels` make up the forward pass.
     always_deterministic = False
     tf32 = False  # Whether float32 products may be rounded.
+    torch: Sequence[Any] = ()  # The name of a function in torch_peers.py, and its arguments.
 
     @abstractmethod
     def call(self, *inputs: Any) -> Any:
@@ -56,7 +57,7 @@ class Peer(NamedTuple):
     """The fastest other implementation on a GPU. Its times are rerun, or else quoted."""
 
     name: str
-    rerun: Sequence[Any] = ()  # The name of a function in torch_peers.py, and its arguments.
+    rerun: Sequence[Any] = ()  # As `Case.torch`, which it is by default.
     quoted: Sequence[float] = ()  # Milliseconds of kernel time on `card`.
     card: str = "H200"
 
@@ -113,6 +114,7 @@ class Op(NamedTuple):
     gpu_page: str = ""  # The rows that docs/benchmarks.md shows, separated by spaces.
     cpu_page: str = ""
     has_stock: bool = True
+    has_torch: bool = False  # Whether every case has `torch`.
     cpu_peer: str = ""  # The name of a peer outside TensorFlow.
 
     def page(self, on_gpu: bool) -> list[str]:

@@ -56,8 +56,8 @@ class Suites:
                 make, peer = partial(op.rows[name].make, self.on_gpu), op.rows[name].peer
                 if self.on_gpu:
                     yield Job(name, "kernels", partial(self._kernels, make, True, "kernels"))
-                if self.torch_python and peer and peer.rerun:
-                    yield Job(name, "peer", partial(self._torch, peer.rerun))
+                if self.torch_python and peer and not peer.quoted:
+                    yield Job(name, "peer", partial(self._torch, peer.rerun or make))
                 if op.has_stock if self.on_gpu else "tf32" not in name:
                     yield from self._wall_jobs(name, op, make, True)
 
@@ -66,6 +66,9 @@ class Suites:
             for index in range(20 if self.every_row else 8 * op.has_stock):
                 make = partial(op.draw, row := f"{name}/{index:02}", self.on_gpu)
                 yield from self._wall_jobs(row, op, make, False)
+                if self.torch_python and op.has_torch:
+                    yield Job(row, "kernels", partial(self._kernels, make, False, "kernels"))
+                    yield Job(row, "peer", partial(self._torch, make))
 
     def calls(self) -> Iterator[Job]:
         for name, op in OPS.items():
@@ -123,7 +126,8 @@ class Suites:
             _check(case, found, by_reference)
         return figures
 
-    def _torch(self, question: Sequence[Any], machine: Machine) -> Figures:
+    def _torch(self, question: Sequence[Any] | Make, machine: Machine) -> Figures:
+        question = question().torch if callable(question) else question
         lock = machine.file.fileno()
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         script = ["-m", "benchmarks.torch_peers", str(lock), json.dumps(question)]

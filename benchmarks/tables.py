@@ -56,13 +56,17 @@ def table(rows: Rows) -> Table:
         ]
 
 
+def _lead(row: Figures) -> list[float]:
+    """Over PyTorch in kernel time, where that was timed, or else over stock ops."""
+    over_peer = _ratios(_times(row, "peer"), _times(row, "kernels"))
+    return over_peer or _ratios(_fastest(row, "stock")[0], _times(row, "diffops"))
+
+
 def shapes(rows: Rows) -> Table:
     yield ["Op", "Median speed-up", "Worst", "Shapes with a loss"]
     for op in OPS:
         own = [row for name, row in rows.items() if name.startswith(f"{op}/")]
-        found = [
-            x for row in own if (x := _ratios(_fastest(row, "stock")[0], _times(row, "diffops")))
-        ]
+        found = [x for row in own if (x := _lead(row))]
         if each_pass := list(zip(*found, strict=True)):
             medians, worst = ([f(x) for x in each_pass] for f in (statistics.median, min))
             lost = f"{sum(min(x) < 0.995 for x in found)} of {len(found)}"

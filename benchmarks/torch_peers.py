@@ -1,4 +1,4 @@
-"""Times cuDNN and cuBLAS in an interpreter that has PyTorch.
+"""Times cuDNN, cuBLAS and the sampling ops of PyTorch, in an interpreter that has it.
 
 Its arguments are the descriptor of the machine's lock (workers.py) and a JSON list for `measure`.
 
@@ -37,7 +37,7 @@ def transposed(normal: Callable[..., Any], other_layout: bool, *sizes: int) -> l
     shapes = (batch, ins, 1, width), (ins, outs, 1, taps)
     tensors = [normal(shape).contiguous(memory_format=layout).requires_grad_() for shape in shapes]
     tensors.append(normal(outs).requires_grad_())
-    options = (1, stride), (0, (taps - stride) // 2)
+    options = (1, stride), (0, max(taps - stride, 0) // 2)
     forward = partial(torch.nn.functional.conv_transpose2d, *tensors, *options)
     grad = torch.randn_like(forward())
     return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
@@ -64,6 +64,42 @@ def int8_product(normal: Callable[..., Any], other_layout: bool, *sizes: int) ->
     return [partial(torch._int_mm, inputs, kernel.T)]
 
 
+def grid_sample(
+    normal: Callable[..., Any], other_layout: bool, shape: list[int], mode: str, padding: str
+) -> list[Step]:
+    """Its grid must have the images' type."""
+    images = normal(shape).movedim(-1, 1)
+    images = (images if other_layout else images.contiguous()).requires_grad_()
+    axes = [torch.arange(size, device="cuda") for size in shape[1:-1]]
+    pixels = torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], -1)
+    sizes = torch.tensor(shape[-2:0:-1], device="cuda")
+    grid = (pixels + 0.5 + 2 * normal(*shape[:-1], len(axes)).float()) * (2 / sizes) - 1
+    grid = grid.to(images.dtype).requires_grad_()
+    forward = partial(torch.nn.functional.grid_sample, images, grid, mode, padding, False)
+    grad = torch.randn_like(forward())
+    return [forward, lambda: torch.autograd.grad(forward(), [images, grid], grad)]
+
+
+def deform_conv2d(normal: Callable[..., Any], other_layout: bool, *sizes: Any) -> list[Step]:
+    """It has only one layout."""
+    import torchvision
+
+    (batch, height, width, ins), outs, side, stride, groups, movers = sizes
+    sites, points = (-(height // -stride), -(width // -stride)), movers * side**2
+    images, offsets = normal(batch, ins, height, width), 2 * normal(batch, 2 * points, *sites)
+    tensors = (
+        images,
+        offsets,
+        normal(outs, ins // groups, side, side),
+        normal(outs),
+        normal(batch, points, *sites),
+    )
+    *first, mask = (x.requires_grad_() for x in tensors)
+    forward = partial(torchvision.ops.deform_conv2d, *first, stride, side // 2, mask=mask)
+    grad = torch.randn_like(forward())
+    return [forward, lambda: torch.autograd.grad(forward(), tensors, grad)]
+
+
 def _round(step: Step, calls: int) -> float:
     """As in kernel_timer.cc, the GPU is held until the whole round is queued."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -86,7 +122,7 @@ def _milliseconds(step: Step) -> float:
 def measure(function: str, precision: str, *sizes: Any) -> list[float]:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "-tf32"
-    dtype = torch.bfloat16 if precision == "-bf16" else torch.float32
+    dtype = {"-bf16": torch.bfloat16, "-f16": torch.float16}.get(precision, torch.float32)
     make = partial(globals()[function], partial(torch.randn, dtype=dtype, device="cuda"))
     times = [[_milliseconds(step) for step in make(other, *sizes)] for other in (False, True)]
     return [min(each) for each in zip(*times, strict=True)]

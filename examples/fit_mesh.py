@@ -24,10 +24,23 @@ def draw(mesh: render.Mesh, directions: tf.Tensor, size: int) -> tf.Tensor:
     return render.draw(mesh, view, render.perspective(0.606), size, size)
 
 
+def load(path: Path) -> render.Mesh:
+    mesh, picture = render.load(path), path.with_suffix(".png")
+    is_bare = all(x.base_color_texture is None for x in mesh.materials)
+    if is_bare and mesh.uv is not None and picture.exists():
+        texels = np.float32(Image.open(picture).convert("RGB")) / 255
+        return mesh.replace(materials=[render.Material(base_color_texture=texels)])
+    return mesh
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "mesh", nargs="?", type=Path, help="an OBJ, glTF, GLB, PLY or STL file (default: a toy fox)"
+        "mesh",
+        nargs="?",
+        type=Path,
+        help="an OBJ, glTF, GLB, PLY or STL file. If it has UVs and no texture, a .png of "
+        "its name is that (default: a toy fox)",
     )
     parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--size", type=int, default=128, help="of the training views, in pixels")
@@ -36,7 +49,7 @@ def main() -> None:
     if args.steps < 1 or args.size < 1:
         parser.error("--steps and --size must be at least 1")
     try:
-        target = render.load(args.mesh) if args.mesh else make_fox(texture_side=256).mesh()
+        target = load(args.mesh) if args.mesh else make_fox(texture_side=256).mesh()
     except (OSError, ValueError) as error:
         parser.error(str(error))
     args.output.mkdir(parents=True, exist_ok=True)

@@ -57,11 +57,19 @@ def make_inputs(rng: np.random.Generator) -> dict[str, np.ndarray]:
     }
 
 
+@keras.saving.register_keras_serializable(package="released")
+def depths(found: render.Fragments) -> tf.Tensor:
+    return found.depth
+
+
 def make_model(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> keras.Model:
     inputs = {n: keras.Input(x.shape[1:], dtype=x.dtype.name, name=n) for n, x in arrays.items()}
     scene = [inputs[name] for name in ("background", "vertices", "colors", "faces")]
     sharp, smooth = layers.Rasterise()(scene), layers.Rasterise(antialias=True)(scene)
-    maps = [sharp, layers.DCNv4(groups=2, strides=2)(smooth)]
+    deformed = layers.DCNv3(2)(layers.DCNv2(4, padding="same")(sharp))
+    maps = [deformed, layers.DCNv4(groups=2, strides=2)(smooth)]
+    cameras = [keras.ops.eye(4) + 0.1 * inputs["signal"][:, i : i + 4] for i in range(2)]
+    mesh = render.Mesh(arrays["vertices"][0, :, :3], arrays["faces"][0])
     query = layers.Conv1D(4, 3, activation="gelu")(inputs["signal"])
     query = layers.DepthwiseConv1D(2, padding="causal", masking=True)(query)
     query = layers.Conv1DTranspose(4, 2)(layers.SeparableConv1D(4, 2)(query))
@@ -71,11 +79,14 @@ def make_model(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> keras
     outputs = {
         "sharp": sharp,
         "smooth": smooth,
+        "shaded": layers.Shade(depths, 6, 8, antialias=True)([scene[1], scene[3]]),
+        "drawn": layers.Draw(mesh, 6, 8)(cameras),
         "float": layers.InnerProduct(3, activation="tanh")(seen),
         "int8": keras.ops.stop_gradient(quantized(inputs["signal"])),
     }
     model = keras.Model(inputs, outputs, name="every_layer")
-    model.set_weights([0.4 * rng.standard_normal(weight.shape) for weight in model.weights])
+    for weight in model.trainable_weights:
+        weight.assign(0.4 * rng.standard_normal(weight.shape))
     quantized.quantize("int8")
     return model
 

@@ -106,11 +106,16 @@ def mixed_precision(request):
     keras.config.set_dtype_policy("float32")
 
 
-@pytest.fixture(scope="session", params=real_meshes.FILES)
-def real_mesh(request):
-    """Its points, in a ball that the tests' cameras see whole, and its faces."""
+@pytest.fixture(scope="session")
+def assimp_models(request):
     if not real_meshes.FOLDER.is_dir() and not request.config.getoption("require_meshes"):
         pytest.skip("Debian's assimp-testmodels is not installed")
+    return real_meshes.FOLDER
+
+
+@pytest.fixture(scope="session", params=real_meshes.FILES)
+def real_mesh(request, assimp_models):
+    """Its points, in a ball that the tests' cameras see whole, and its faces."""
     return real_meshes.load(request.param)
 
 

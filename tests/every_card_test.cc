@@ -55,6 +55,8 @@ int64_t DrawSize(const std::string& name) {
                                                        {"moves", {0, 4}},
                                                        {"max_anisotropy", {1, 1, 4, 16}},
                                                        {"textures", few},
+                                                       {"Kh", {1, 3, 3, 5}},
+                                                       {"Kw", {1, 3, 3, 5}},
                                                        {"largest_product", {128 * 128}}};
   return Pick(pools.count(name) ? pools.at(name) : sides);
 }
@@ -73,9 +75,11 @@ Attributes DrawAttributes(const Op& op, std::map<std::string, DType>& types) {
       const std::string choice =
           Pick<std::string>({std::sregex_token_iterator(list.begin(), list.end(), word), {}});
       if (kind[1] == '\'') attributes.AddString(name, choice);
-      if (kind[1] != '\'')
-        types[name] =
-            name[0] == 'T' && name != "Tindices" && types.count("T") ? types["T"] : types[choice];
+      if (kind[1] == '\'') continue;
+      const bool follows = name[0] == 'T' && name != "Tindices" && types.count("T");
+      types[name] = follows ? types["T"] : types[choice];
+      if (follows && list == "{float, double" && types[name] != DType::kFloat64)
+        types[name] = DType::kFloat32;
     } else if (kind.rfind("list", 0) == 0) {
       attributes.AddInts(name, Choices(name == "points_per_level" ? 0 : 2, DrawSize(name)));
     } else if (kind.rfind("float", 0) == 0) {
@@ -99,6 +103,8 @@ std::vector<Shape> DrawShapes(const Op& op, const Attributes& attributes) {
     sizes.MatchAll();
     const auto size_of = [&](const std::string& name) {
       if (name == "Cin/groups") return drawn["Cin"] / attributes.Int("groups");
+      if (name == "C/groups") return drawn["C"] / attributes.Int("groups");
+      if (name == "G*K*2") return Pick<int64_t>({18, 72, 450});
       if (name == "S" && drawn.count("C")) return drawn["C"];
       if (name == "C" && drawn.count("S")) return drawn["S"];
       return sizes[name] != kUnknown ? sizes[name]

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 from diffops._library import BUILD_INFO
+from tests import torch_calls
 
 ROOT = Path(__file__).resolve().parent.parent
 # For assert_close. Those of half precision are one rounding of the result.
@@ -199,6 +200,14 @@ def assert_reloads(model, inputs, folder):
 def golden(name):
     with np.load(ROOT / "tests/data" / f"{name}.npz") as data:
         return dict(data)
+
+
+def assert_matches_torch(runner, function, name):
+    """With its gradients, on one of the calls of tests/torch_calls.py."""
+    *arrays, grad = torch_calls.arrays_of(name)
+    found = runner.with_gradients(function, *arrays, grad=grad)
+    expected = np.split(golden("torch_sampling")[name], np.cumsum([x.size for x in found[:-1]]))
+    assert_all_close(list(map(np.ravel, found)), expected, 1e-5)
 
 
 def torch_weights(data, prefix=""):

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import diffops
+from tests import torch_calls
 from tests.support import TOLERANCES, assert_close, distance, randomise
 
 
@@ -129,6 +130,30 @@ def test_integers_keep_sampling_as_well_as_ops_written_by_hand(rng, make):
         distance(call(convert(f, inputs, True), inputs).ravel(), exact) for f in (ours, written)
     )
     assert found < min(1.1 * expected, 0.25)
+
+
+@pytest.mark.parametrize(
+    "name", ["2-bilinear-zeros-False", "2-bicubic-reflection-True", "3-nearest-border-False"]
+)
+def test_grid_sample_has_a_stock_form(name):
+    *inputs, _ = torch_calls.arrays_of(name)
+    function = partial(diffops.grid_sample, **torch_calls.GRIDS[name][1])
+    assert_close(call(convert(function, inputs), inputs), function(*inputs).numpy(), 2e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(diffops.layers.DCNv2, 6, strides=2, padding="same", activation="relu"),
+        partial(diffops.layers.DCNv2, 6, groups=2, offset_groups=2, modulated=False),
+        partial(diffops.layers.DCNv3, 2),
+    ],
+)
+def test_the_deformable_layers_have_a_stock_form(rng, tmp_path, make):
+    x, layer = rng.standard_normal((2, 8, 9, 4), np.float32), make()
+    layer.build(x.shape)
+    randomise(layer, rng)
+    assert_close(call(export(layer, x, tmp_path), [x]), layer(x).numpy(), 1e-4)
 
 
 @pytest.mark.parametrize("calibrated", [False, True])

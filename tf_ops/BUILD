@@ -29,6 +29,7 @@ cc_library(
         "//tf_ops/render/smooth",
         "//tf_ops/render/stages",
         "//tf_ops/render/texture",
+        "//tf_ops/resampling",
         "//tf_ops/sampling",
     ],
     alwayslink = True,

@@ -30,6 +30,9 @@ std::vector<Op> Ops();
 namespace render::texture {
 std::vector<Op> Ops();
 }
+namespace resampling {
+std::vector<Op> Ops();
+}
 namespace sampling {
 std::vector<Op> Ops();
 }
@@ -41,7 +44,7 @@ const std::vector<Op>& AllOps() {
     for (const auto family :
          {activation::Ops, conv1d::Ops, inner_product::Ops, render::antialias::Ops,
           render::dirt::Ops, render::rasterise::Ops, render::smooth::Ops, render::stages::Ops,
-          render::texture::Ops, sampling::Ops}) {
+          render::texture::Ops, resampling::Ops, sampling::Ops}) {
       for (Op& op : family()) all->push_back(std::move(op));
     }
     return all;

@@ -36,6 +36,7 @@ class Transpose(Case):
         self.grad = normal(1, (batch, width * stride, outs), dtype)
         words = by(batch, width), f"{ins} to {outs}", f"{taps} taps", f"transposed, stride {stride}"
         self.description = ", ".join([*words, name])
+        self.torch = "transposed", precision, *sizes
 
     def call(self, *inputs: Any) -> Any:
         import diffops
@@ -77,7 +78,7 @@ def _row(precision: str) -> Row:
     def make(on_gpu: bool) -> Case:
         return Transpose(VOCODER if on_gpu else VOCODER._replace(batch=4), precision)
 
-    return Row(make, Peer("cuDNN", rerun=("transposed", precision, *VOCODER)))
+    return Row(make, Peer("cuDNN"))
 
 
 def _random(dice: Dice) -> Case:
@@ -100,6 +101,7 @@ OPS = {
         traits=[],
         grown=_grown,
         small=partial(Transpose, Sizes(1, 8, 8, 8, 4, 2)),
+        has_torch=True,
         gpu_page="upsample-tf32",
         cpu_page="upsample",
     )

@@ -65,7 +65,7 @@ def load_photos(folder: Path) -> list[Photo]:
                 f"{path} is {pixels.size} pixels, but its camera is for {size.tolist()}"
             )
         pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        view = np.float64(cameras.views[i]) * [1, -1, -1, 1]
+        view = np.float64(cameras.views[i])
         lens = np.diag(intrinsics)[:2] / size, (intrinsics[:2, 2] + 0.5) / size
         photos.append(Photo(pixels, view, *lens, cameras.distortion[i]))
     return photos

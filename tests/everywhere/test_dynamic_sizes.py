@@ -63,6 +63,12 @@ CALLS = {
         [normal(5, 3, 3, 2), normal(5, 3, 3, 1, 9, 2), normal(5, 3, 3, 1, 9)],
         [],
     ),
+    "grid_sample": lambda: (diffops.grid_sample, [normal(5, 3, 3, 2), normal(5, 4, 2)], []),
+    "dcnv2": lambda: (
+        diffops.modulated_deformable_conv2d,
+        [normal(5, 3, 3, 2), normal(5, 3, 3, 18)],
+        [normal(3, 3, 2, 4), normal(4)],
+    ),
     "rasterise": lambda: scene(diffops.rasterise),
     "antialias": lambda: scene(partial(diffops.rasterise, antialias=True)),
     "shade": lambda: scene(shade),

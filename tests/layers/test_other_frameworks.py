@@ -15,6 +15,8 @@ USES = {
     "DepthwiseConv1D": lambda: layers.DepthwiseConv1D(3),
     "SeparableConv1D": lambda: layers.SeparableConv1D(2, 3),
     "InnerProduct": lambda: layers.InnerProduct(2),
+    "DCNv2": lambda: layers.DCNv2(2),
+    "DCNv3": layers.DCNv3,
     "DCNv4": layers.DCNv4,
     "DeformableAttention": layers.DeformableAttention,
     "Rasterise": layers.Rasterise,

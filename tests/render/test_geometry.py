@@ -88,7 +88,12 @@ def test_a_bad_index_is_loud(device, function):
     points, faces = np.float32([np.eye(4, 3)] * 2), np.int32([[0, 1, 2], [1, 0, 4]])
     with refused("`faces` must hold indices below"):
         function(points, faces)
-    assert np.isnan(tf.function(function, jit_compile=True)(points, faces)).any()
+    compiled = tf.function(function, jit_compile=True)
+    if device == "gpu":
+        assert np.isnan(compiled(points, faces)).any()
+    else:
+        with refused("`faces` must hold indices below"):
+            compiled(points, faces)
 
 
 def test_winding_does_not_change_normal_consistency(rng):

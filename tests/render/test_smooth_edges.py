@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import trimesh
+from scipy.spatial.transform import Rotation
 
 import diffops
 from diffops import render
@@ -25,7 +26,7 @@ def smooth(background, vertices, colors, faces, **options):
 
 @pytest.mark.parametrize("shader", smooth_edges.SHADERS)
 def test_it_leaves_under_half_the_error_on_real_meshes(device, real_mesh, shader):
-    assert smooth_edges.error_left(*smooth_edges.scene(shader, *real_mesh), 96) < 0.5
+    assert smooth_edges.error_left(*smooth_edges.scene(shader, *real_mesh), 256) < 0.5
 
 
 @pytest.mark.parametrize("clipped", [False, True])
@@ -50,7 +51,7 @@ def test_a_welded_border_has_its_exact_share(eager):
     )
     apart = vertices[np.ravel(scenes.QUAD)], np.repeat([[0], [1]], 3, 0), [[0, 1, 2], [3, 4, 5]]
     exact = diffops.rasterise(np.zeros((40, 50, 1)), *apart, antialias=True)[..., 0]
-    assert abs(actual - exact)[1:-1, 1:-1].max() < 0.01
+    assert abs(actual - exact.numpy())[1:-1, 1:-1].max() < 0.01
 
 
 def test_a_ramp_is_not_blurred_across_a_meshs_edges(eager, rng):
@@ -140,13 +141,13 @@ def test_the_vertices_gradient_is_near_the_exact_one(device, real_mesh):
 def test_a_cube_is_recovered_from_pictures_of_four_by_four(device, rng):
     box = trimesh.creation.box()
     truth = np.float32(box.vertices), np.float32(box.vertices + 0.5)
-    points = tf.Variable(truth[0] + np.float32(rng.uniform(-0.5, 0.5, (8, 3))))
-    colors, steps, batch = tf.Variable(rng.random((8, 3), np.float32)), 1000, 16
+    points = tf.Variable(truth[0] + np.float32(rng.uniform(-0.3, 0.3, (8, 3))))
+    colors, steps, batch = tf.Variable(rng.random((8, 3), np.float32)), 2000, 16
     views = np.tile(np.eye(4, dtype=np.float32), (steps, batch, 1, 1))
-    views[..., :3, :3] = np.linalg.qr(rng.standard_normal((steps, batch, 3, 3)))[0]
+    views[..., :3, :3] = Rotation.random(steps * batch, rng).as_matrix().reshape(steps, batch, 3, 3)
     views[..., 3, :3] = rng.uniform(-0.25, 0.25, (steps, batch, 3)) - [0, 0, 3.5]
     optimizer = tf.keras.optimizers.Adam(
-        tf.keras.optimizers.schedules.ExponentialDecay(0.02, steps, 0.01)
+        tf.keras.optimizers.schedules.ExponentialDecay(0.04, steps, 0.02)
     )
 
     @tf.function

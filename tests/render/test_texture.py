@@ -167,6 +167,7 @@ def test_any_size_matches_the_model(eager, filter, wrap, seed, size, points, cha
 def test_gradients_match_finite_differences(run, rng, wrap, channels):
     image, uv, derivatives = lookups(rng, (5, 4), (1, 5), channels)
     uv, derivatives = uv / 2 + 0.25, rng.uniform(-0.6, 0.6, derivatives.shape)
+    uv[0, :2] = [0.43, 0.97], [0.04, 0.31]  # Outside, "zero" has no gradient to check.
     run.check_gradients(lambda *x: render.texture(*x, wrap=wrap), image, uv)
     run.check_gradients(lambda *x: look_up(*x, filter="mipmap", wrap=wrap), image, uv, derivatives)
 

@@ -7,7 +7,7 @@ COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-psabi"]
 _LANGUAGE = ["-std=c++17", "-I.", "--expt-relaxed-constexpr"]
 
 # No kernel includes these, so a change to them need not compile CUDA again.
-_DESCRIPTION_HEADERS = ["argument.h", "calls.h", "op.h", "shape.h", "shapes.h", "sizes.h"]
+_DESCRIPTION_HEADERS = ["argument.h", "calls.h", "op.h", "shape.h", "shapes.h", "sizes.h", "windows.h"]
 
 def _nvcc_flags(wgmma):
     flags = _LANGUAGE + ["-O3", "-DNDEBUG", "--threads=0"]

@@ -4,11 +4,10 @@
 
 #include "tf_ops/core/op.h"
 #include "tf_ops/sampling/sampling.h"
+#include "tf_ops/sampling/windows.h"
 
 namespace diffops::sampling {
 namespace {
-
-int64_t Product(int64_t a, int64_t b) { return a == kUnknown || b == kUnknown ? kUnknown : a * b; }
 
 struct Attention {
   enum Input { kValue, kLevelShapes, kPositions, kWeights, kGrad };
@@ -69,42 +68,14 @@ struct Attention {
 struct Convolution {
   enum Input { kValue, kPositions, kWeights, kGrad };
 
-  // Along the rows (0) or the columns (1).
-  struct Axis {
-    int64_t kernel, stride, dilation, padding;
-
-    Axis(const Attributes& attributes, int axis) {
-      const auto read = [&](const char* name, int least, int most) {
-        const std::vector<int64_t> pair = attributes.Ints(name);
-        if (pair.size() != 2) Refuse("`", name, "` must have 2 entries, got ", pair.size(), ".");
-        if (pair[axis] < least || pair[axis] > most) {
-          Refuse("`", name, "` must be from ", least, " to ", most, ", got ", pair[axis], ".");
-        }
-        return pair[axis];
-      };
-      kernel = read("kernel_size", 1, 1 << 10), stride = read("strides", 1, 1 << 20);
-      dilation = read("dilation_rate", 1, 1 << 12), padding = read("padding", 0, 1 << 22);
-    }
-
-    int64_t span() const { return dilation * (kernel - 1) + 1; }
-
-    int64_t Output(int64_t input) const {
-      if (input == kUnknown) return kUnknown;
-      const int64_t padded = input + 2 * padding;
-      if (padded >= span()) return (padded - span()) / stride + 1;
-      if (input == 0) return 0;
-      Refuse("`kernel_size` with its dilation must fit the padded image's ", padded,
-             " pixels, got ", span(), ".");
-    }
-
-    WindowAxis Window(int input) const {
-      const int radius = (span() - 1) / 2;
-      return {input, int(Output(input)), int(stride), int(dilation), radius, int(radius - padding)};
-    }
-  };
+  static WindowAxis AxisOf(const Windows& w, int input) {
+    const int radius = (w.span() - 1) / 2;
+    return {input,  int(w.Output(input)),   int(w.stride), int(w.dilation),
+            radius, int(radius - w.padding)};
+  }
 
   static void ShapeRule(const Attributes& attributes, Sizes& sizes) {
-    const Axis rows(attributes, 0), columns(attributes, 1);
+    const Windows rows(attributes, 0), columns(attributes, 1);
     if (const double scale = attributes.Float("offset_scale"); !std::isfinite(scale)) {
       Refuse("`offset_scale` must be finite, got ", scale, ".");
     }
@@ -131,7 +102,7 @@ struct Convolution {
   static Sampling Describe(const Call& call) {
     const Shape& images = call.inputs[kValue].shape;
     const Shape& weights = call.inputs[kWeights].shape;
-    const Axis rows(call.attributes, 0), columns(call.attributes, 1);
+    const Windows rows(call.attributes, 0), columns(call.attributes, 1);
     Sampling s = {images[0],
                   int(images[1] * images[2]),
                   int(weights[1] * weights[2]),
@@ -140,7 +111,7 @@ struct Convolution {
                   int(weights[4]),
                   1};
     s.windowed = true;
-    s.rows = rows.Window(images[1]), s.columns = columns.Window(images[2]);
+    s.rows = AxisOf(rows, images[1]), s.columns = AxisOf(columns, images[2]);
     s.by_kernel_height = FastDivmod(rows.kernel);
     s.removed_tap = call.attributes.Bool("remove_center")
                         ? columns.kernel / 2 * rows.kernel + rows.kernel / 2

@@ -28,7 +28,17 @@ def linear_slots(name: str, dense: keras.layers.Dense, rows: int | None = None) 
     return slots
 
 
-def _to_array(value: Any) -> np.ndarray:
+def convolution_slots(
+    prefix: str, kernel: keras.Variable, bias: keras.Variable | None
+) -> dict[str, Slot]:
+    """The slots of a `torch.nn.Conv2d`."""
+    rows, columns, inputs, filters = kernel.shape
+    shape = filters, inputs, rows, columns
+    slots = {f"{prefix}weight": Slot(kernel, shape, lambda array: array.transpose(2, 3, 1, 0))}
+    return slots | ({} if bias is None else {f"{prefix}bias": Slot(bias, (filters,), np.asarray)})
+
+
+def to_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):  # A PyTorch tensor, perhaps on a GPU or in bfloat16.
         value = value.detach().cpu().double()
     return np.asarray(value)
@@ -48,6 +58,10 @@ class PortedLayer(keras.layers.Layer):
     def _torch_constants(self) -> dict[str, tuple[np.ndarray, str]]:
         """Maps the module's buffers to their values, and to the option that those follow from."""
         return {}
+
+    def _from_torch_names(self, state: Mapping[str, Any], prefix: str) -> Mapping[str, Any]:
+        """Where modules differ, brings each one's state into the form that the slots have."""
+        return state
 
     def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
         """Loads a PyTorch module's weights into this built layer.
@@ -69,8 +83,9 @@ class PortedLayer(keras.layers.Layer):
             )
         if prefix and not prefix.endswith("."):
             prefix += "."
+        state = self._from_torch_names(state, prefix)
         slots = {prefix + name: slot for name, slot in self._torch_slots().items()}
-        arrays = {name: _to_array(state[name]) for name in slots if name in state}
+        arrays = {name: to_array(state[name]) for name in slots if name in state}
         problems = [f"`{name}` is missing" for name in slots if name not in arrays]
         problems += [
             f"`{name}` must have shape {list(slots[name].shape)}, got {list(array.shape)}"
@@ -84,7 +99,7 @@ class PortedLayer(keras.layers.Layer):
             if name not in slots and name.startswith(modules)
         ]
         for name, (expected, option) in self._torch_constants().items():
-            found = _to_array(state.get(prefix + name, expected))
+            found = to_array(state.get(prefix + name, expected))
             # It may have been saved in half precision.
             if found.shape != expected.shape or not np.allclose(found, expected, rtol=0.01):
                 problems.append(f"`{prefix}{name}` must agree with {option}, got {found.round(3)}")

@@ -37,15 +37,23 @@ def scale_and_shift(position: tf.Tensor, scale: Any, shift: Any, round_once: boo
     return tf.cast(tf.cast(position, dtype) * scale + shift, position.dtype)
 
 
+def is_finite(at: tf.Tensor) -> tf.Tensor:
+    """It has no large constant, which would set the scale of a model quantized to integers."""
+    fixed = tf.stop_gradient(at)
+    return fixed - tf.floor(fixed) > -1
+
+
+def count_windows(padded: Extent, span: Extent, stride: int) -> Extent:
+    count = (padded - span) // stride + 1
+    return tf.maximum(count, 0) if tf.is_tensor(count) else max(count, 0)
+
+
 def bilinear_pixels(at: tf.Tensor, size: tf.Tensor, centre: tf.Tensor | int = 0) -> list[Pixel]:
     """A window's `centre` is added after the fraction is taken, where it costs no precision."""
-    # No large constant stands in for NaN and infinity, since it would set the scale of positions in
-    # a model that is quantized to integers.
-    fixed = tf.stop_gradient(at)
-    is_finite = fixed - tf.floor(fixed) > -1
-    at = tf.where(is_finite, at, tf.zeros([], at.dtype))
+    finite = is_finite(at)
+    at = tf.where(finite, at, tf.zeros([], at.dtype))
     whole = tf.floor(tf.stop_gradient(at))
-    first, fraction = tf.where(is_finite, tf.cast(whole, tf.int64) + centre, -2), at - whole
+    first, fraction = tf.where(finite, tf.cast(whole, tf.int64) + centre, -2), at - whole
     return [pixel_at(first, size, 1 - fraction), pixel_at(first + 1, size, fraction)]
 
 

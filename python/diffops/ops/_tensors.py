@@ -1,5 +1,8 @@
 """The shapes and types of tensors, for what is written in stock TensorFlow ops."""
 
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +15,10 @@ def extents(tensor: tf.Tensor, rank: int | None = None) -> list[Extent]:
     known = tensor.shape.with_rank(rank).as_list()
     shape = tf.shape(tensor) if None in known else known
     return [shape[axis] if size is None else size for axis, size in enumerate(known)]
+
+
+def product(sizes: Sequence[Extent]) -> Extent:
+    return functools.reduce(operator.mul, sizes, 1)
 
 
 def widen(tensor: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""A batch of padded meshes as one list of points and one of faces, in stock TensorFlow ops."""
+"""A batch of padded meshes as one list of points and one of faces."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from diffops import _geometry
+from diffops._library import kernels
+from diffops._portable import is_portable
 from diffops.ops._arguments import TensorLike, to_faces
 from diffops.ops._tensors import extents
 
@@ -36,6 +38,10 @@ class Faces:
                 "`points` and `faces` must have shapes [V, 3] and [F, 3], with a batch axis or "
                 f"without, got {points.shape} and {indices.shape}."
             )
+        if not is_portable() and tf.get_static_value(indices) is None:
+            # This culls nothing. On the CPU it refuses a bad index, which no stock op does in XLA.
+            blank = tf.zeros([extents(points)[-2], 4])
+            indices = kernels.diffops_cull(blank, indices, "back")
         shapes = {"points": points.shape[:-2], "faces": indices.shape[:-2]}
         _geometry.require_broadcast("a batch axis", shapes)
         batch = tf.broadcast_dynamic_shape(tf.shape(points)[:-2], tf.shape(indices)[:-2])

@@ -74,19 +74,21 @@ class Surfaces:
             def read(name: str, *blank: float) -> Any:
                 return self._read(name, blank, material, uv, slopes)
 
-            if (found := read("base_color", *[1] * (3 + is_see_through(mesh)))) is not None:
-                color, alpha = (
-                    color * found[..., :3],
-                    alpha * (found[..., 3:] if found.shape[-1] == 4 else 1),
-                )
-            if (found := read("metallic_roughness", 1, 1, 1)) is not None:
-                roughness, metallic = roughness * found[..., 1:2], metallic * found[..., 2:]
-            if (found := read("emissive", 1, 1, 1)) is not None:
-                emissive *= found
-            if (found := read("occlusion", 1)) is not None:
-                occlusion = found
-            if (found := read("normal", 0.5, 0.5, 1)) is not None:
-                normal = _bent(normal, 2 * found - 1, tilt, along, slopes)
+            base = (
+                read("base_color", 1, 1, 1, 1)
+                if is_see_through(mesh)
+                else read("base_color", 1, 1, 1)
+            )
+            finish, glow = read("metallic_roughness", 1, 1, 1), read("emissive", 1, 1, 1)
+            shadow, bumps = read("occlusion", 1), read("normal", 0.5, 0.5, 1)
+            if base is not None:
+                color *= base[..., :3]
+                alpha *= base[..., 3:] if is_see_through(mesh) else 1
+            if finish is not None:
+                roughness, metallic = roughness * finish[..., 1:2], metallic * finish[..., 2:]
+            emissive = emissive if glow is None else emissive * glow
+            occlusion = occlusion if shadow is None else shadow
+            normal = normal if bumps is None else _bent(normal, 2 * bumps - 1, tilt, along, slopes)
         # A negative cutoff marks a blend.
         alpha = tf.where(cutoff < 0, alpha, tf.cast(alpha >= cutoff, self._dtype))
         roughness = tf.maximum(roughness, _SMOOTHEST)

@@ -101,6 +101,7 @@ class Mesh(Fields):
         """Returns the middle of the points' box, and their greatest distance from it."""
         points = np.asarray(self.points, np.float64).reshape(-1, 3)
         points = points[np.isfinite(points).all(1)]
+        points = points if len(points) else np.zeros((1, 3))
         centre = (points.min(0) + points.max(0)) / 2
         return centre, np.linalg.norm(points - centre, axis=1).max() or 1.0
 

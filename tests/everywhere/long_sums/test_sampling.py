@@ -1,4 +1,4 @@
-"""Long sums in deformable attention and DCNv4."""
+"""Long sums in the sampling ops."""
 
 import numpy as np
 import pytest
@@ -29,3 +29,9 @@ def test_the_one_pixel_that_every_window_reaches(summing):
         expected.shape,
         expected,
     )
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_the_one_pixel_that_every_point_of_a_grid_reads(summing, channels):
+    grid = tf.zeros([1, 2**11, 2**11, 2])
+    assert_counts(lambda x: diffops.resample(x, grid), (1, 1, 1, channels), 2**22)

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <numeric>
 
 #include "tf_ops/core/gpu/cuda.cuh"
 #include "tf_ops/inner_product/gpu/blas.h"
@@ -41,6 +42,7 @@ struct Library {
   DIFFOPS_FUNCTION(MatmulDescSetAttribute);
   DIFFOPS_FUNCTION(MatmulDescDestroy);
   DIFFOPS_FUNCTION(MatrixLayoutCreate);
+  DIFFOPS_FUNCTION(MatrixLayoutSetAttribute);
   DIFFOPS_FUNCTION(MatrixLayoutDestroy);
   DIFFOPS_FUNCTION(MatmulPreferenceCreate);
   DIFFOPS_FUNCTION(MatmulPreferenceSetAttribute);
@@ -98,9 +100,19 @@ bool TryBlas(const Gpu& gpu, const BlasCall& call) {
   const auto prefer = [&](auto key, auto value) {
     Check(lt.MatmulPreferenceSetAttribute(preference.get(), key, &value, sizeof(value)));
   };
+  uint32_t alignment = 16;
   const auto layout = [&](int rows, int columns, bool transposed) {
     if (transposed) std::swap(rows, columns);
-    return Make(lt.MatrixLayoutCreate, lt.MatrixLayoutDestroy, type, columns, rows, columns);
+    auto made = Make(lt.MatrixLayoutCreate, lt.MatrixLayoutDestroy, type, columns, rows,
+                     int64_t{columns} * call.groups);
+    if (call.groups == 1) return made;
+    const auto set = [&](auto key, auto value) {
+      Check(lt.MatrixLayoutSetAttribute(made.get(), key, &value, sizeof(value)));
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, call.groups);
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t{columns});
+    alignment = std::gcd(alignment, uint32_t(columns) * (wide ? 8 : type == CUDA_R_32F ? 4 : 2));
+    return made;
   };
 
   const uint32_t fused = p.summed == Summed::kRight  ? CUBLASLT_EPILOGUE_BGRADA
@@ -117,14 +129,14 @@ bool TryBlas(const Gpu& gpu, const BlasCall& call) {
   // Partial sums are never rounded to half precision, nor added in an order that varies.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  for (const auto key :
-       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    prefer(key, uint32_t{16});
-  }
   const auto first = layout(p.depth, p.columns, p.right_transposed);
   const auto second = layout(p.rows, p.depth, p.left_transposed),
              result = layout(p.rows, p.columns, false);
+  for (const auto key :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    prefer(key, alignment);
+  }
 
   const cublasLtHandle_t handle = Handle(lt);
   cublasLtMatmulHeuristicResult_t choice;

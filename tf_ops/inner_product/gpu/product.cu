@@ -11,12 +11,6 @@ namespace {
 // cuBLASLt adds an operand's rows nearly one by one, so over more than these its sums would drift.
 constexpr int kMaxFusedTerms = 1 << 18;
 
-template <class T>
-constexpr DType kTypeOf = std::is_same_v<T, double>    ? DType::kFloat64
-                          : std::is_same_v<T, float>   ? DType::kFloat32
-                          : std::is_same_v<T, Float16> ? DType::kFloat16
-                                                       : DType::kBFloat16;
-
 // Some of cuBLASLt's kernels lose a NaN in their relu. Looking for one reads the operands, whereas
 // a relu of our own reads and writes the result, so the cheaper is chosen.
 template <class T>
@@ -55,8 +49,7 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
                      summed ? left_over.bias : operands.sums,
                      relu};
     const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
-    // Tensor cores take bfloat16 from sm_80 on, and cuBLASLt promises nothing for it before.
-    const bool uses_blas = !std::is_same_v<T, BFloat16> || RunsCodeFor(800);
+    const bool uses_blas = BlasTakes(kTypeOf<T>, RunsCodeFor(800));
     if (uses_blas && may_fuse && TryBlas(gpu, call)) {
       if (relu) RestoreNans(gpu, p, operands);
       left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;

@@ -2,7 +2,7 @@
 // both devices.
 //
 // Along a surface, only a shader's jump is blended: the part of a step's change of colour that
-// exceeds the changes on the steps before and after it. So ramps and textures stay sharp.
+// exceeds those of its sign on the steps before and after it. So ramps and textures stay sharp.
 #pragma once
 
 #include <cmath>
@@ -54,16 +54,16 @@ class Blender {
   struct Jump {
     T before, change, after;
 
-    DIFFOPS_INLINE T Limit() const { return Max(Abs(before), Abs(after)); }
-    DIFFOPS_INLINE T Value() const { return change - Max(Min(change, Limit()), -Limit()); }
+    DIFFOPS_INLINE T Low() const { return Min(Min(before, after), T(0)); }
+    DIFFOPS_INLINE T High() const { return Max(Max(before, after), T(0)); }
+    DIFFOPS_INLINE T Value() const { return change - Max(Min(change, High()), Low()); }
 
     // To the colour of the n-th of the four pixels.
     DIFFOPS_INLINE T Slope(int n) const {
-      if (Abs(change) < Limit()) return 0;
-      const bool first = Abs(before) > Abs(after);
-      const T beside = first ? before : after;
-      const T to_beside = beside == 0 ? 0 : (beside > 0) == (change > 0) ? -1 : 1;
-      const T to_before = first ? to_beside : 0, to_after = first ? 0 : to_beside;
+      if (change > Low() && change < High()) return 0;
+      const T limit = change < High() ? Low() : High();
+      const T to_before = -T(limit != 0 && limit == before);
+      const T to_after = -T(limit != 0 && limit != before);
       return n == 0 ? -to_before : n == 1 ? to_before - 1 : n == 2 ? 1 - to_after : to_after;
     }
   };

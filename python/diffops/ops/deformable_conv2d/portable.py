@@ -8,6 +8,7 @@ import tensorflow as tf
 from diffops.ops._sampling import (
     Pixel,
     bilinear_pixels,
+    count_windows,
     scale_and_shift,
     weighted_sum,
 )
@@ -32,7 +33,7 @@ def deformable_conv2d(
     groups = extents(weights, 5)[3]
     # From the images, so that offsets for another window fail to reshape.
     out_height, out_width = (
-        _windows(size + 2 * pad, dilation * (kernel - 1) + 1, stride)
+        count_windows(size + 2 * pad, dilation * (kernel - 1) + 1, stride)
         for size, pad, dilation, kernel, stride in zip(
             (height, width), padding, dilation_rate, kernel_size, strides, strict=True
         )
@@ -65,8 +66,3 @@ def deformable_conv2d(
         tf.cast(width, tf.int64),
     )
     return tf.cast(tf.reshape(output, [batch, out_height, out_width, channels]), images.dtype)
-
-
-def _windows(padded: Extent, span: int, stride: int) -> Extent:
-    count = (padded - span) // stride + 1
-    return tf.maximum(count, 0) if tf.is_tensor(count) else max(count, 0)

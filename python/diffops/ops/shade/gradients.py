@@ -35,12 +35,18 @@ def _shade_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]
         # A smoothed image is followed by the one that was shaded at the centres.
         shaded = rest[-1] if op.get_attr("backgrounds") else image
         gradients[1] = kernels.diffops_shade_by_pixel_grad(
-            *common, cast(shaded), steps, list(map(cast, rest[:4])), [], []
+            *common, cast(shaded), steps, list(map(cast, rest[:4])), [], [], op.get_attr("smooth")
         )
     else:
         background, covering_ids, layer = rest
         gradients[1] = kernels.diffops_shade_by_pixel_grad(
-            *common, cast(layer), steps, [], [cast(background)], [covering_ids]
+            *common,
+            cast(layer),
+            steps,
+            [],
+            [cast(background)],
+            [covering_ids],
+            op.get_attr("smooth"),
         )
     return gradients
 

@@ -72,13 +72,12 @@ def blend_by_pixel(
     ]
     blended = image
     for d, (rows, columns) in enumerate(NEIGHBOURS):
-        after = roll(changes[d], (-rows, -columns), 1)
-        limit = tf.where(steps[d] < _APART, tf.maximum(abs(changes[d ^ 1]), abs(after)), 0)
+        before, after = -changes[d ^ 1], roll(changes[d], (-rows, -columns), 1)
+        before, after = (tf.where(steps[d] < _APART, x, 0) for x in (before, after))
+        low, high = -tf.nn.relu(-tf.minimum(before, after)), tf.nn.relu(tf.maximum(before, after))
         parts = steps[d] % _APART
         change = tf.where(parts > 0, neighbours[d] - image, 0)
-        jump = tf.where(
-            abs(change) < limit, tf.zeros_like(change), change - tf.sign(change) * limit
-        )
+        jump = change - tf.where(change < high, tf.where(change > low, change, low), high)
         blended += tf.where(parts > 0, tf.cast(parts, dtype) / _WHOLE * jump, 0)
     samples = tf.raw_ops.PopulationCount(x=tf.cast(tf.bitwise.right_shift(shares, 32), tf.int32))
     cover = tf.cast(samples, dtype) / _SAMPLES

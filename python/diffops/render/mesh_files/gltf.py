@@ -29,6 +29,8 @@ _PACKED = "KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_texture_
 def read(file: Path, data: bytes, materials: bool) -> Mesh:
     tree, files = _unpack(file, data, materials)
     primitives = _prepare(tree)
+    for material in tree.get("materials", []):
+        gltf_materials.replace_glossiness(material)
     stream = io.BytesIO(json.dumps(tree).encode())
     found = gltf.load_gltf(stream, resolver=files, skip_materials=not materials)
     graph = trimesh.scene.transforms.SceneGraph(found["base_frame"])

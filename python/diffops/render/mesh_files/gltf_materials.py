@@ -36,15 +36,13 @@ class Reader:
         """
         given = {} if decoded is None else self._tree["materials"][index]
         given = given | given.get("pbrMetallicRoughness", {})
-        if glossy := given.get("extensions", {}).get(_GLOSSY):
-            given |= {"baseColorTexture": glossy.get("diffuseTexture")}
         textures = {key: given[key] for key in _TEXTURES if given.get(key)}
         mapping = _mapping(next(iter(textures.values()), {}))
         uv = attribute(f"TEXCOORD_{mapping[0]}")
         key = index, uv is not None
         if decoded is not None and key not in self._numbers:
             self._numbers[key] = len(self.materials)
-            self.materials.append(_numbers_of(given, decoded if glossy else None))
+            self.materials.append(_numbers_of(given))
             if uv is not None:
                 self._add_textures(self.materials[-1], textures, decoded, mapping)
         return self._numbers.get(key, -1), None if uv is None else _transformed(uv, *mapping[1:])
@@ -81,15 +79,20 @@ def _transformed(uv: np.ndarray, offset: Any, angle: float, scale: Any) -> np.nd
     return [0, 1] + ((uv * scale) @ turn + offset) * [1, -1]
 
 
-def _numbers_of(given: Any, converted: Any) -> Material:
-    """`converted` is trimesh's metallic-roughness form of a specular-glossiness material."""
-    if converted is not None:
-        color = converted.baseColorFactor
-        given = given | {
-            "baseColorFactor": [1] * 4 if color is None else color / 255,
-            "metallicFactor": converted.metallicFactor or 0,
-            "roughnessFactor": 1 - given["extensions"][_GLOSSY].get("glossinessFactor", 1),
-        }
+def replace_glossiness(material: Any) -> None:
+    """Makes a specular-glossiness material a metal if it has no matte part, or else a plastic."""
+    if (glossy := material.get("extensions", {}).pop(_GLOSSY, None)) is None:
+        return
+    *matte, alpha = glossy.get("diffuseFactor", [1] * 4)
+    is_metal = max(matte) < 0.02
+    material["pbrMetallicRoughness"] = {
+        "baseColorFactor": [*(glossy.get("specularFactor", [1] * 3) if is_metal else matte), alpha],
+        "metallicFactor": float(is_metal),
+        "roughnessFactor": 1 - glossy.get("glossinessFactor", 1),
+    } | ({"baseColorTexture": glossy["diffuseTexture"]} if "diffuseTexture" in glossy else {})
+
+
+def _numbers_of(given: Any) -> Material:
     color = np.array(given.get("baseColorFactor", [1] * 4), float)
     strength = given.get("extensions", {}).get(_STRENGTH, {}).get("emissiveStrength", 1)
     return Material(

@@ -15,6 +15,7 @@ from diffops.render._colors import to_linear, to_srgb
 from diffops.render.mesh import Material, Mesh
 from diffops.render.mesh_files.beside import decode, read_texture, to_bytes
 from diffops.render.mesh_files.polygons import triangulate
+from diffops.render.mesh_files.tidying import no_faces
 
 _TYPES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32"
 _CODES = dict(zip(f"{_TYPES} double float64".split(), "bbBBhhHHiiIIffdd", strict=True))
@@ -25,11 +26,14 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
     if not split:
         raise ValueError("it has no PLY header that ends in end_header.")
     header, body = decode(data[: split.end()]), data[split.end() :]
+    counts = dict(re.findall(r"(?m)^\s*element\s+(\w+)\s+(\d+)", header))
+    if not int(counts.get("face", 0)):
+        raise no_faces(int(counts.get("vertex", 0)))
     elements = _parse([x.split() for x in header.splitlines() if x.strip()], body)
-    vertex, face = elements["vertex"], elements.get("face", {})
+    vertex, face = elements["vertex"], elements["face"]
     points = _columns(vertex, "x y z")
-    corners, counts = _flat(face.get("vertex_indices", face.get("vertex_index", [])))
-    places, owners = triangulate(np.float64(points), corners.astype(int), counts)
+    corners, lengths = _flat(face.get("vertex_indices", face.get("vertex_index", [])))
+    places, owners = triangulate(np.float64(points), corners.astype(int), lengths)
     mesh = Mesh(points, corners.astype(int)[places], _columns(vertex, "nx ny nz"), materials=[])
     mesh.uv = _columns(vertex, "s t", "u v", "texture_u texture_v")
     if "texcoord" in face and len(flat := _flat(face["texcoord"])[0]) == 2 * len(corners):

@@ -15,9 +15,7 @@ _GREY = 0.8  # Of a mesh that has no colour of any kind.
 
 def tidy(mesh: Mesh) -> Mesh:
     if len(mesh.faces) == 0:
-        count = len(mesh.points)
-        what = f"a point cloud or lines, with {count} points" if count else "not a mesh"
-        raise ValueError(f"it has no faces: it is {what}.")
+        raise no_faces(len(mesh.points))
     mesh.points = np.asarray(mesh.points, np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         _complete_normals(mesh)
@@ -37,6 +35,11 @@ def tidy(mesh: Mesh) -> Mesh:
         return np.asarray(value, np.float64 if name == "points" and is_far else np.float32)
 
     return map_arrays(narrow, mesh)
+
+
+def no_faces(points: int) -> ValueError:
+    what = f"a point cloud or lines, with {points} points" if points else "not a mesh"
+    return ValueError(f"it has no faces: it is {what}.")
 
 
 def weld(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

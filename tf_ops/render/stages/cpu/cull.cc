@@ -5,6 +5,7 @@ namespace diffops::render::stages {
 
 template <class T>
 void Cull(const Cpu& cpu, const Scene<T>& scene, bool front, int64_t* kept) {
+  RefuseIndicesPastTheEnd(scene);
   cpu.ParallelRanges(scene.batch * scene.face_count, 8192, [&](int64_t at, int64_t end) {
     while (at < end) {
       const Mesh<T> mesh = scene.MeshOf(at / scene.face_count);

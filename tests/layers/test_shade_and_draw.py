@@ -1,0 +1,76 @@
+"""The layers Shade and Draw."""
+
+import keras
+import numpy as np
+import pytest
+import trimesh
+
+from diffops import layers, render
+from tests.support import assert_close, assert_learns, assert_reloads, refused
+
+BALL = trimesh.creation.icosphere(1)
+POINTS, FACES = np.float32(BALL.vertices), np.array(BALL.faces)
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Painter(keras.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.dense = keras.layers.Dense(3)
+
+    def call(self, fragments, features):
+        return self.dense(render.interpolate(features, fragments.faces, fragments))
+
+
+def cameras(rng, count=8):
+    views, projection = render.Mesh(POINTS, FACES).camera(rng.standard_normal((count, 3)))
+    return [np.float32(views), np.tile(np.float32(projection), (count, 1, 1))]
+
+
+def model_of(layer, arrays):
+    inputs = [keras.Input(x.shape[1:], dtype=x.dtype.name) for x in arrays]
+    return keras.Model(inputs, layer(inputs))
+
+
+def shader_inputs(rng):
+    vertices = render.project(POINTS, *cameras(rng)).numpy()
+    return [vertices, *(np.stack([x] * len(vertices)) for x in (np.int32(FACES), POINTS))]
+
+
+@pytest.mark.slow
+def test_a_shader_learns_under_xla_and_reloads(device, rng, tmp_path):
+    x = shader_inputs(rng)
+    truth, model = (
+        model_of(layers.Shade(Painter(), 12, 12, background=0.2, antialias=True), x) for _ in "ab"
+    )
+    assert_learns(model, x, truth(x), rate=0.05, share=0.05, epochs=60)
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras")(x).numpy(), model(x).numpy(), 0)
+
+
+@pytest.mark.slow
+def test_a_mesh_and_its_light_learn_under_xla_and_reload(device, rng, tmp_path):
+    x = cameras(rng)
+    paint = render.Material(base_color_texture=np.full((2, 2, 3), 0.5))
+    mesh = render.Mesh(0.8 * POINTS, FACES, uv=POINTS[:, :2], materials=[paint])
+    names = ["points", "base_color_texture", "color"]
+    layer = layers.Draw(mesh, 16, 16, train=names, lights=render.AmbientLight(0.5))
+    truth = render.draw(render.Mesh(POINTS, FACES), *x, 16, 16, lights=render.AmbientLight(0.4))
+    assert_learns(model := model_of(layer, x), x, truth, rate=0.02, share=0.05, epochs=60)
+    assert np.linalg.norm(layer.mesh.points.numpy(), axis=1).mean() > 0.95
+    assert_reloads(model, x, tmp_path)
+
+
+def test_both_compute_in_float32_under_mixed_precision(device, rng, mixed_precision):
+    mesh, x = render.Mesh(POINTS, FACES), cameras(rng)
+    drawn = model_of(layers.Draw(mesh, 12, 12), x)(x)
+    assert_close(drawn.numpy(), render.draw(mesh, *x, 12, 12).numpy(), 1e-5)
+    painter, x = Painter(), shader_inputs(rng)
+    shaded = model_of(layers.Shade(painter, 12, 12, background=0), x)(x)
+    features = render.interpolate(POINTS, FACES, render.fragments(*x[:2], 12, 12)).numpy()
+    assert_close(shaded.numpy(), features @ painter.dense.kernel.numpy(), 1e-5)
+
+
+def test_a_field_that_is_not_there_cannot_be_trained():
+    with refused(r"`train` must be a list of names from alpha.*got \['uv'\]"):
+        layers.Draw(render.Mesh(POINTS, FACES), 2, 2, train=["uv"])

@@ -1,0 +1,161 @@
+"""`draw`, its materials and its lights."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import trimesh
+
+from diffops import render
+from diffops.render import AmbientLight, DirectionalLight, EnvironmentLight, Material, PointLight
+from tests import scenes
+from tests.support import assert_close, refused
+
+CAMERA = render.look_at([0, 0, 4]), render.orthographic(2)
+CORNERS = np.float32([[-2, -2, 0], [2, -2, 0], [2, 2, 0], [-2, 2, 0]])
+COLOR = np.float32([0.8, 0.5, 0.2])
+
+
+def linear(srgb):
+    return np.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
+
+
+def wall(**fields):
+    return render.Mesh(
+        CORNERS, scenes.QUAD, uv=CORNERS[:, :2] / 4 + 0.5, materials=[Material(**fields)]
+    )
+
+
+def middle(mesh, lights):
+    """The linear colour where the eye meets the wall head on."""
+    return linear(render.draw(mesh, *CAMERA, 3, 3, lights=lights).numpy()[1, 1, :3])
+
+
+def gltf_model(light, metallic, roughness, normal=(0, 0, 1)):
+    """Appendix B of the glTF specification, times pi and the cosine, for an eye along z."""
+    light, eye = trimesh.unitize([light, (0, 0, 1)])
+    half, a2, color = trimesh.unitize(light + eye), roughness**4, linear(COLOR)
+    nl, nv, nh = np.dot([light, eye, half], trimesh.unitize(normal))
+    facets = a2 / np.pi / (nh**2 * (a2 - 1) + 1) ** 2
+    seen = 0.5 / (nv * np.sqrt(a2 + (1 - a2) * nl**2) + nl * np.sqrt(a2 + (1 - a2) * nv**2))
+    grazing, glossy = (1 - eye @ half) ** 5, facets * seen
+    fresnel = 0.04 + 0.96 * grazing
+    plastic = (1 - fresnel) * color / np.pi + fresnel * glossy
+    metal = (color + (1 - color) * grazing) * glossy
+    return np.pi * nl * (plastic + metallic * (metal - plastic))
+
+
+def test_ambient_light_shows_the_base_colours(device):
+    image = render.draw(wall(base_color=COLOR), *CAMERA, 4, 6, lights=AmbientLight(1.0))
+    assert_close(image.numpy(), np.broadcast_to([*COLOR, 1], (4, 6, 4)), 1e-5)
+
+
+@pytest.mark.parametrize(("metallic", "roughness"), [(0, 0.9), (1, 0.5), (0.4, 0.3)])
+def test_lights_follow_gltfs_model_and_add_in_linear_light(device, metallic, roughness):
+    mesh, towards = wall(base_color=COLOR, metallic=metallic, roughness=roughness), [2, 1, 2]
+    expected = 0.3 * gltf_model(towards, metallic, roughness)
+    sun, lamp = DirectionalLight(towards, 0.3), PointLight(towards, 0.3 * 9)
+    for lights, times in (sun, 1), (lamp, 1), ([sun, lamp], 2):
+        assert_close(middle(mesh, lights), times * expected, 1e-4)
+
+
+def test_textures_multiply_their_fields_and_a_normal_map_tilts(device):
+    tilted = trimesh.unitize([0.3, -0.2, 1])
+    mesh = wall(
+        base_color_texture=np.tile(COLOR, (2, 2, 1)),
+        metallic=1.0,
+        roughness=0.8,
+        metallic_roughness_texture=np.tile([0, 0.5, 0.25], (2, 2, 1)),
+        normal_texture=np.tile(tilted / 2 + 0.5, (2, 2, 1)),
+    )
+    expected = 0.3 * gltf_model([2, 1, 2], 0.25, 0.4, tilted)
+    assert_close(middle(mesh, DirectionalLight([2, 1, 2], 0.3)), expected, 1e-4)
+
+
+def test_a_far_texture_is_filtered_in_linear_light(device):
+    board = np.indices((64, 64)).sum(0)[..., None] % 2 * np.ones(3)
+    assert_close(middle(wall(base_color_texture=board), AmbientLight(1.0)), np.full(3, 0.5), 1e-4)
+
+
+@pytest.mark.parametrize("roughness", [0.1, 0.5, 1.0])
+def test_an_even_environment_leaves_white_white(device, roughness):
+    harmonics = np.pad(np.full((1, 3), 0.5 * np.sqrt(4 * np.pi)), [(0, 8), (0, 0)])
+    for radiance in np.full((6, 8, 8, 3), 0.5), harmonics:
+        assert_close(
+            middle(wall(roughness=roughness), EnvironmentLight(radiance)), np.full(3, 0.5), 5e-3
+        )
+
+
+def test_a_mirror_shows_what_is_behind_the_eye(device, rng):
+    sides = rng.random((6, 1, 1, 3))
+    found = middle(
+        wall(metallic=1.0, roughness=0.0), EnvironmentLight(np.tile(sides, (1, 16, 16, 1)))
+    )
+    assert_close(found, sides[4, 0, 0], 0.01)
+
+
+def test_glass_shows_what_is_behind_it(device):
+    mesh = render.Mesh(
+        np.r_[CORNERS, CORNERS - [0, 0, 1]],
+        np.r_[scenes.QUAD, np.add(scenes.QUAD, 4)],
+        materials=[Material([1.0, 0, 0], alpha=0.25, alpha_mode="blend"), Material([0, 0, 1.0])],
+        face_materials=[0, 0, 1, 1],
+    )
+    image = render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(1.0))
+    assert_close(image.numpy()[0, 0], np.array([0.25, 0, 0.75, 1]), 1e-5)
+
+
+def test_a_batch_of_cameras_over_a_background(run):
+    ball = trimesh.creation.icosphere(3)
+    mesh = render.Mesh(np.float32(ball.vertices), np.array(ball.faces))
+
+    def draw(eyes):
+        views = render.look_at(tf.ensure_shape(eyes, [None, 3]))
+        return render.draw(mesh, views, CAMERA[1], 16, 16, background=[0, 1, 0])
+
+    images = run(draw, np.float32([[0, 0, 4], [3, 1, 0]]))
+    assert images[:, 0, 0].tolist() == [[0, 1, 0, 0]] * 2
+    assert_close(images[..., 3].mean((1, 2)), np.full(2, np.pi / 4), 0.01)
+
+
+def test_the_fields_have_their_true_gradients(eager, rng):
+    def draw(texels, bumps, colors, numbers, radiance, lamp):
+        mesh = wall(
+            base_color_texture=texels,
+            normal_texture=bumps,
+            metallic=numbers[0],
+            roughness=numbers[1],
+        )
+        mesh = mesh.replace(points=tf.constant(CORNERS, tf.float64), colors=colors)
+        return render.draw(
+            mesh, *CAMERA, 2, 2, lights=[EnvironmentLight(radiance), PointLight(lamp)]
+        )
+
+    sizes = (2, 1, 3), (1, 1, 3), (4, 3), (2,), (4, 3)
+    arrays = [rng.uniform(0.6, 0.8, size) for size in sizes]
+    eager.check_gradients(draw, *arrays, np.array([0.5, 1, 2]), atol=1e-6)
+
+
+def test_the_points_have_the_gradient_of_the_area(device):
+    points = tf.Variable([[-0.6, -0.5, 0], [0.7, -0.5, 0], [0, 0.5, 0]])
+    with tf.GradientTape() as tape:
+        area = 4 * tf.reduce_mean(
+            render.draw(render.Mesh(points, [[0, 1, 2]]), *CAMERA, 64, 64)[..., 3]
+        )
+    assert_close(tape.gradient(area, points).numpy()[2], np.array([0, 0.65, 0]), 0.04)
+
+
+def test_autograph_converts_it_without_a_warning(device, caplog):
+    mesh = wall(base_color_texture=np.ones((2, 2, 4)), normal_texture=np.ones((1, 1, 3)))
+    lights = [EnvironmentLight(np.ones((6, 2, 2, 3))), PointLight([1, 2, 3]), DirectionalLight()]
+    found = tf.function(render.draw)(mesh, *CAMERA, 2, 2, lights=lights)
+    assert_close(found.numpy(), render.draw(mesh, *CAMERA, 2, 2, lights=lights).numpy(), 1e-5)
+    assert "AutoGraph" not in caplog.text
+
+
+def test_mistakes_are_named():
+    with refused("`mesh` must be a Mesh, as `load` returns, got str"):
+        render.draw("fox.glb", *CAMERA, 2, 2)
+    with refused("`lights` must be a light or a list of them"):
+        render.draw(wall(), *CAMERA, 2, 2, lights=[0, 1, 0])
+    with refused("`alpha_mode` must be 'opaque' or"):
+        render.draw(wall(alpha_mode="glass"), *CAMERA, 2, 2)

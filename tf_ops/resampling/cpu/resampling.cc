@@ -1,0 +1,200 @@
+// Takes samples and their gradients on the CPU. Lanes take points to place them, and then a point's
+// channels. For the images' gradient a task owns some bands of pixels and looks at every point, so
+// each pixel gets its terms in the same order on any number of threads.
+#include "tf_ops/core/cpu/simd.h"
+
+#include "tf_ops/core/cpu/subtotals.h"
+#include "tf_ops/resampling/arrays.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/resampling/cpu/resampling.cc"
+#include "hwy/foreach_target.h"
+#include "tf_ops/resampling/cpu/points-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diffops::resampling::HWY_NAMESPACE {
+namespace {
+
+// Calls body(sites) for those of [first, end) in each example.
+template <class Body>
+DIFFOPS_INLINE void ForEachExample(const Resampling& s, int64_t first, int64_t end, Body body) {
+  const int64_t each = int64_t{s.rows} * s.columns;
+  for (int64_t count; first < end; first += count) {
+    body(Part{first, count = std::min(end - first, each - first % each)});
+  }
+}
+
+// Calls body(points, zeros) for each vector of a part's points, in parallel.
+template <class P, class T, class Body>
+void ForEachVector(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, Body body) {
+  const int64_t grain = (1 << 16) / (s.site_size() + int64_t{8} * s.groups * s.taps());
+  cpu.ParallelRanges(part.count, grain, [&](int64_t first, int64_t end) HWY_ATTR {
+    const PrivateVector<T> zeros(s.channels, T{});
+    ForEachExample(s, part.first + first, part.first + end, [&](Part sites) HWY_ATTR {
+      for (P points(s, in, sites, part.first); points.Next();) body(points, zeros.data());
+    });
+  });
+}
+
+template <class P, class T>
+void Gather(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* samples) {
+  ForEachVector<P>(cpu, s, in, part, [&](const P& p, const T* zeros) HWY_ATTR {
+    for (int i = 0; i < p.count; ++i) {
+      const T* rows[P::kCorners];
+      Wide<T> shares[P::kCorners];
+      p.FindRows(i, zeros, rows);
+      for (int k = 0; k < P::kCorners; ++k) shares[k] = p.shares[k][i];
+      p.ForEachSample(i, [&](auto lanes, int c, int64_t sample) HWY_ATTR {
+        auto sum = lanes.Of(0);
+        DIFFOPS_UNROLL
+        for (int k = 0; k < P::kCorners; ++k) {
+          sum = hn::MulAdd(lanes.Of(shares[k]), lanes.Load(rows[k] + c), sum);
+        }
+        lanes.Store(sum, samples + sample);
+      });
+    }
+  });
+}
+
+template <class P, class T>
+void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
+               Gradients<T> to) {
+  using A = Wide<T>;
+  using V = Lanes<A>;
+  ForEachVector<P>(cpu, s, in, part, [&](const P& p, const T* zeros) HWY_ATTR {
+    A sums[P::kCorners][V::kCount] = {};
+    for (int i = 0; i < p.count; ++i) {
+      const T* rows[P::kCorners];
+      p.FindRows(i, zeros, rows);
+      V whole[P::kCorners];
+      A rest[P::kCorners] = {};
+      for (V& sum : whole) sum = V(0);
+      p.ForEachSample(i, [&](auto lanes, int c, int64_t sample) HWY_ATTR {
+        const auto grad = lanes.Load(grads + sample);
+        DIFFOPS_UNROLL
+        for (int k = 0; k < P::kCorners; ++k) {
+          if constexpr (std::is_same_v<decltype(lanes), Channels<typename V::Tag>>) {
+            whole[k] = hn::MulAdd(grad, lanes.Load(rows[k] + c), whole[k].raw);
+          } else {
+            rest[k] += lanes.Sum(hn::Mul(grad, lanes.Load(rows[k] + c)));
+          }
+        }
+      });
+      const bool has_whole = sizeof(T) == 2 || s.channels >= V::kCount;
+      DIFFOPS_UNROLL
+      for (int k = 0; k < P::kCorners; ++k)
+        sums[k][i] = has_whole ? rest[k] + whole[k].Sum() : rest[k];
+    }
+    V dots[P::kCorners];
+    for (int k = 0; k < P::kCorners; ++k)
+      dots[k] = Select(p.stencil.Inside(k), V::Load(sums[k]), V(0));
+    constexpr int kAxes = std::extent_v<decltype(p.stencil.spans)>;
+    DIFFOPS_UNROLL
+    for (int a = 0; a < kAxes; ++a) {
+      (s.mode == Mode::kNearest ? V(0) : p.weight * p.stencil.Blend(dots, a)).Store(sums[0]);
+      for (int i = 0; i < p.count; ++i)
+        to.positions[(p.first + i) * kAxes + P::AxisAt(a)] = sums[0][i];
+    }
+    if (to.mask) StoreNarrow(p.stencil.Blend(dots, kAxes), to.mask + p.first, p.count);
+  });
+}
+
+template <class P, class T>
+void Scatter(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
+             Wide<T>* sums) {
+  const int64_t each = int64_t{s.rows} * s.columns, first = part.first / each;
+  const int64_t end = part.first + part.count, examples = CeilDiv(end, each) - first;
+  const int64_t work = part.count * s.taps() * (s.channels + 8), grain = examples * 65536 / work;
+  const int bands =
+      work < 65536 ? 1 : 1 << CeilLog2(std::min<int64_t>(CeilDiv(cpu.threads, examples), 8));
+  const int shift = CeilLog2(
+      std::min<int64_t>(int64_t{8} * s.pixels() / s.sizes[s.axes - 1], s.pixels() / bands));
+  cpu.ParallelRanges(examples * bands, grain, [&](int64_t task, int64_t last) HWY_ATTR {
+    for (Subtotals<Wide<T>> subtotals; task < last; ++task, subtotals.AddBack()) {
+      const int64_t example = first + task / bands, begin = std::max(example * each, part.first);
+      const int band = task % bands;
+      const Part sites = {begin, std::min((example + 1) * each, end) - begin};
+      for (P p(s, in, sites, part.first); p.Next();) {
+        const auto for_own_corners = [&](int i, auto body) HWY_ATTR {
+          for (int k = 0; k < P::kCorners; ++k) {
+            const int pixel = p.pixels[k][i];
+            if (pixel < 0 || (pixel >> shift & (bands - 1)) != band) continue;
+            body(sums + (p.first_pixel + pixel) * s.channels, p.shares[k][i]);
+          }
+        };
+        for (int i = 0; i < p.count; ++i) {
+          for_own_corners(i, [&](Wide<T>* row, Wide<T> share) HWY_ATTR {
+            p.ForEachSample(i, [&](auto lanes, int c, int64_t sample) HWY_ATTR {
+              lanes.Store(
+                  hn::MulAdd(lanes.Of(share), lanes.Load(grads + sample), lanes.Load(row + c)),
+                  row + c);
+            });
+          });
+        }
+        ForEachSubtotalItem(p.first, p.first + p.count, [&](int64_t point) HWY_ATTR {
+          for_own_corners(point - p.first,
+                          [&](Wide<T>* row, Wide<T>) { subtotals.Take(row, s.channels); });
+        });
+      }
+    }
+  });
+}
+
+template <class T>
+void SamplePart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* samples) {
+  WithStencil(s, [&](auto axes, auto width, auto windowed) {
+    Gather<Points<T, axes.value, width.value, windowed.value>>(cpu, s, in, part, samples);
+  });
+}
+
+template <class T>
+void GradOfPart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
+                Gradients<T> to, Wide<T>* sums) {
+  WithStencil(s, [&](auto axes, auto width, auto windowed) {
+    using P = Points<T, axes.value, width.value, windowed.value>;
+    if (to.positions) PointGrad<P>(cpu, s, in, part, grads, to);
+    if (sums) Scatter<P>(cpu, s, in, part, grads, sums);
+  });
+}
+
+}  // namespace
+}  // namespace diffops::resampling::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diffops::resampling {
+
+template <class T>
+void Sample(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* samples) {
+  DIFFOPS_DISPATCH(SamplePart<T>)(cpu, s, in, part, samples);
+}
+
+template <class T>
+int64_t ImageGradScratch(const Cpu&, const Resampling& s) {
+  return sizeof(T) == 2 ? s.image_size() * sizeof(Wide<T>) : 0;
+}
+
+template <class T>
+void SampleGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, const SamplesGrad<T>& grad,
+                Gradients<T> to) {
+  const int64_t size = to.images ? s.image_size() : 0;
+  auto* sums = static_cast<Wide<T>*>(!size ? nullptr : sizeof(T) == 2 ? cpu.scratch : to.images);
+  cpu.ParallelRanges(size, 1 << 18,
+                     [&](int64_t i, int64_t end) { std::fill(sums + i, sums + end, 0); });
+  ForEachPart(s, grad.part_size, [&](Part part) {
+    T* grads = grad.find(part);
+    DIFFOPS_DISPATCH(GradOfPart<T>)(cpu, s, in, part, grads, to, sums);
+    if (grad.use) Sample(cpu, s, in, part, grads), grad.use(part);
+  });
+  if (sizeof(T) == 2) Round(cpu, sums, size, to.images);
+}
+
+#define DIFFOPS_DEFINE(T)                                                                   \
+  template void Sample(const Cpu&, const Resampling&, Inputs<T>, Part, T*);                 \
+  template int64_t ImageGradScratch<T>(const Cpu&, const Resampling&);                      \
+  template void SampleGrad(const Cpu&, const Resampling&, Inputs<T>, const SamplesGrad<T>&, \
+                           Gradients<T>);
+DIFFOPS_FOR_EACH_FLOAT(DIFFOPS_DEFINE)
+
+}  // namespace diffops::resampling
+#endif
