@@ -188,7 +188,8 @@ class Suites:
         wall_time.start(self.on_gpu, True)
         task = networks.build(network, ours := contender.startswith("diffops"), self.on_gpu)
         step = networks.training_step(task, ours, "XLA" in contender)
-        return {"work": by(*task[1].shape), **wall_time.milliseconds(machine, {contender: [step]})}
+        times = wall_time.milliseconds(machine, {contender: [step]}, wall_time.JOB_ROUND_SECONDS)
+        return {"work": by(*task[1].shape), **times}
 
     def _render(self, contender: str, machine: Machine) -> Figures:
         from benchmarks import networks, wall_time

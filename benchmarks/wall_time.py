@@ -14,6 +14,8 @@ from benchmarks.workers import Figures, Machine, describe
 
 Step = Callable[[], Any]
 ROUND_SECONDS = 0.02
+# The first call of a round waits for the host, as only the first step of a training run does.
+JOB_ROUND_SECONDS = 0.25
 STEP_SECONDS = 2  # A step that has had this long gets no more rounds.
 
 
@@ -54,7 +56,9 @@ def _round(step: Step, calls: int) -> float:
     return (perf_counter() - begin) / calls
 
 
-def milliseconds(machine: Machine, contenders: Mapping[str, Sequence[Step]]) -> Figures:
+def milliseconds(
+    machine: Machine, contenders: Mapping[str, Sequence[Step]], seconds: float = ROUND_SECONDS
+) -> Figures:
     """The median time of each pass of each contender. They alternate, to share any noise."""
     figures: Figures = {}
     for name, steps in contenders.items():
@@ -66,11 +70,11 @@ def milliseconds(machine: Machine, contenders: Mapping[str, Sequence[Step]]) -> 
     machine.take()
     working = {name: steps for name, steps in contenders.items() if name not in figures}
     probes = {step: _round(step, 1) for steps in working.values() for step in steps}
-    times = {step: [probe] * (probe > ROUND_SECONDS) for step, probe in probes.items()}
+    times = {step: [probe] * (probe > seconds) for step, probe in probes.items()}
     for _ in range(7):
         for step, found in times.items():
             if sum(found) < STEP_SECONDS:
-                found.append(_round(step, math.ceil(ROUND_SECONDS / probes[step])))
+                found.append(_round(step, math.ceil(seconds / probes[step])))
     for name, steps in working.items():
         figures[name] = [1000 * statistics.median(times[step]) for step in steps]
     return figures

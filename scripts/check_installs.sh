@@ -19,7 +19,8 @@ check() {
   shift
   echo "== pip install $source, beside $*"
   python3 -m venv --clear venv
-  venv/bin/pip install -q --no-compile "$@" hypothesis pytest scipy shapely pillow tqdm trimesh
+  venv/bin/pip install -q --no-compile "$@" hypothesis pytest shapely tqdm \
+    charset-normalizer mapbox-earcut pillow scipy trimesh
   before=$(venv/bin/pip freeze)
   venv/bin/pip install -q "$source"
   diff <(echo "$before") <(venv/bin/pip freeze --exclude diffops)

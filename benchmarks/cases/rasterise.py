@@ -146,7 +146,7 @@ class Smooth(Stages):
         [layer] = run("Interpolate", colors, self.faces, ids, weights, [])
         [pixels] = run("Blend", layer, background, shares)
         over = [], [], [background], [centres]
-        [by_image] = run("ShadeByPixelGrad", *mesh, centres, grad, layer, *over, smooth=True)
+        [by_image] = run("ShadeByPixelGrad", *mesh, centres, grad, layer, *over)
         to_layer, uncovered = run("BlendGrad", layer, background, shares, grad)
         [to_background] = run("AntialiasBackgroundGrad", background, uncovered, grad)
         to_colors, to_weights = run("InterpolateGrad", colors, self.faces, ids, weights, to_layer)

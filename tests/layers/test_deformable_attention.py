@@ -11,6 +11,7 @@ from tests.support import (
     assert_learns,
     assert_reloads,
     check_layer_gradients,
+    distance,
     golden,
     randomise,
     refused,
@@ -258,3 +259,27 @@ def test_bad_input_is_refused(rng):
         DeformableAttention(3, 2)(query, value, references, LEVELS)
     with refused("`num_points` must list 4 levels"):
         DeformableAttention(num_points=[1, 2])
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
+def test_many_queries_under_xla_match_the_plain_call(device, rng, policy):
+    """Their projections run on our product, and the offsets' gradients in the layer's own type."""
+    layer = DeformableAttention(2, 1, 2, dtype=policy)
+    maps = tf.cast(np.float32(np.sin(np.indices((1, 64, 64, 8)).sum(0) / 9)), layer.compute_dtype)
+    query = tf.cast(rng.standard_normal((1, 4096, 8), np.float32), layer.compute_dtype)
+    references = rng.random((1, 4096, 2), np.float32)
+    layer(query, [maps], references), randomise(layer, rng)
+
+    def step(query):
+        with tf.GradientTape() as tape:
+            tape.watch(query)
+            output = layer(query, [maps], references)
+        gradients = tape.gradient(output, [query, *layer.trainable_weights], output)
+        return [layer.sampling_points(query, references, [(64, 64)])[0], output, *gradients]
+
+    (places, *found), (right, *expected) = tf.function(step, jit_compile=True)(query), step(query)
+    assert_close(places.numpy(), right.numpy(), 1e-6)
+    for one, other in zip(found, expected, strict=True):
+        assert distance(np.float32(one), np.float32(other)) < (
+            1e-4 if policy == "float32" else 0.02
+        )

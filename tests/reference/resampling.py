@@ -88,6 +88,7 @@ def modulated_deformable_conv2d(
     weights = np.ones(moves.shape[:-1]) if mask is None else np.float64(mask)
     weights = weights.reshape(*moves.shape[:-1], 1)
     (rows, columns), (down, across) = window_layout(images.shape[1:3], size, **window)
+    rows = rows[: sites[1]]  # The first rows may stand for all.
     steps = np.array(list(itertools.product(down, across)))
     centres = np.stack(np.meshgrid(rows, columns, indexing="ij"), -1)[:, :, None, None]
     at = (centres + steps + moves)[..., ::-1]

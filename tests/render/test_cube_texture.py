@@ -39,17 +39,19 @@ def test_a_wide_view_matches_opengl(eager, rng, opengl, filter, towards):
         towards * vertices[:, [0, 1, 3]] @ [[3, 0.3, 0], [-0.4, 3, 0.2], [0.1, 0.2, 1]]
     )
 
-    def draw(cube, vertices, rays):
+    def draw(cube, vertices, rays, bias):
         found = render.fragments(vertices, scenes.QUAD, 120, 120)
         at, slopes = render.interpolate(rays, scenes.QUAD, found, derivatives=True)
         return render.cube_texture(
-            cube, at, direction_derivatives=slopes, filter=filter, level_bias=0.7
+            cube, at, direction_derivatives=slopes, filter=filter, level_bias=bias
         )
 
     expected = opengl.texture([cube], vertices, rays, scenes.QUAD, 120, 120, filter, level_bias=0.7)
-    error = np.abs(eager(draw, cube, vertices, rays) - expected).max(-1)
-    if filter == "mipmap":  # OpenGL takes differences over 2 by 2 pixels, and rounds the level.
-        assert error.mean() < 3e-3 and (error > 0.03).mean() < 0.002
+    # Mesa's logarithm is piecewise linear, so its level is up to 0.043 too low.
+    drawn = [eager(draw, cube, vertices, rays, bias=x) for x in (0.7, 0.68, 0.66)]
+    error = np.abs(drawn - expected).max(-1).min(0)
+    if filter == "mipmap":
+        assert error.mean() < 1e-3 and (error > 0.03).mean() < 0.002
     else:
         assert (error > 1e-4).mean() < 0.002
 

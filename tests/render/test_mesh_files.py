@@ -195,7 +195,7 @@ def test_one_model_in_three_formats_has_one_outline(assimp_models):
     "kind", ["Binary/BoxTextured.glb", "pbrSpecularGlossiness/BoxTextured.gltf"]
 )
 def test_one_box_in_other_kinds_of_gltf_has_the_same_colours(assimp_models, kind):
-    paths = "/BoxTextured.gltf", f"-{kind}"
+    paths = "-Embedded/BoxTextured.gltf", f"-{kind}"
     meshes = (render.load(f"{assimp_models}/glTF2/BoxTextured-glTF{x}") for x in paths)
     one, other = (render.draw(x, *x.camera(), 32, 32, lights=render.AmbientLight()) for x in meshes)
     assert_close(other.numpy(), one.numpy(), 1e-5)

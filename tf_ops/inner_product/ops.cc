@@ -79,9 +79,11 @@ Op MakeOp(const char* name, Argument last_input, std::vector<Argument> outputs,
 std::vector<Op> Ops() {
   std::vector<Op> ops = QuantizedOps();
   const Argument grad = {"grad_output: T", "[..., N]"};
-  ops.push_back(MakeOp<kForward>("Diffops>InnerProduct", {"bias: biases * T", "[N]"},
-                                 {{"output: T", "[..., N]"}},
-                                 {"biases: int >= 0", activation::kActivationAttribute}));
+  ops.push_back(MakeOp<kForward>(
+      "Diffops>InnerProduct", {"bias: biases * T", "[N]"}, {{"output: T", "[..., N]"}},
+      {"biases: int >= 0", activation::kActivationAttribute,
+       // Read only by the gradient, whose products then run in that type.
+       "gradient_type: {'same', 'float16', 'bfloat16'} = 'same'"}));
   ops.push_back(MakeOp<kInputGrad>("Diffops>InnerProductInputGrad", grad,
                                    {{"grad_inputs: T", "like inputs"}}));
   ops.push_back(MakeOp<kKernelGrad>(

@@ -1,22 +1,47 @@
 """The Dense layers inside the sampling layers."""
 
 import json
+import math
 from collections.abc import MutableMapping
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from diffops import _keras
+from diffops._library import kernels
+from diffops._portable import is_portable
+from diffops._tensorflow import is_compiling
 from diffops.layers._coordinates import CoordinateLayer
+
+_MANY_ROWS = 4096
 
 
 class Projection(keras.layers.Dense):
-    """One that is `precise` computes positions, which quantizing would move by whole pixels."""
+    """One that is `precise` computes positions, which quantizing would move by whole pixels.
 
-    def __init__(self, *args: Any, precise: bool = False, **kwargs: Any) -> None:
+    Its gradients need no more than `gradient_type`, that of the layers around it.
+    """
+
+    def __init__(
+        self, *args: Any, precise: bool = False, gradient_type: str = "float32", **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.precise = precise
+        self.precise, self.gradient_type = precise, gradient_type
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        """On many rows, XLA would pad the inputs and add the bias in passes of their own."""
+        rows = math.prod(size or 1 for size in inputs.shape[:-1])
+        if rows < _MANY_ROWS or is_portable() or not is_compiling():
+            return super().call(inputs)
+        narrow = self.precise and self.gradient_type in ("float16", "bfloat16")
+        kernel, *biases = (
+            tf.cast(x, inputs.dtype) for x in [self.kernel, self.bias][: 1 + self.use_bias]
+        )
+        return kernels.diffops_inner_product(
+            inputs, kernel, biases, gradient_type=self.gradient_type if narrow else "same"
+        )
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
@@ -62,6 +87,7 @@ class ProjectingLayer(CoordinateLayer):
             use_bias=use_bias,
             kernel_initializer=initializer,
             precise=precise,
+            gradient_type=self.compute_dtype,
             trainable=self.trainable,
             name=name,
             **options,

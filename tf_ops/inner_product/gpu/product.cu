@@ -8,8 +8,9 @@
 namespace diffops::inner_product {
 namespace {
 
-// cuBLASLt adds an operand's rows nearly one by one, so over more than these its sums would drift.
-constexpr int kMaxFusedTerms = 1 << 18;
+// cuBLASLt adds an operand's rows nearly one by one. Over more than these, a pass of our own is
+// faster, and drifts less.
+constexpr int kMaxFusedTerms = 1 << 13;
 
 // Some of cuBLASLt's kernels lose a NaN in their relu. Looking for one reads the operands, whereas
 // a relu of our own reads and writes the result, so the cheaper is chosen.

@@ -36,12 +36,12 @@ struct SilhouetteLosses {
 };
 
 // The loss of p's fragment less that of q's, which is p's neighbour in `direction`. `grad` is the
-// image's own, and p's has the weight `share`.
+// image's own.
 template <class T>
 DIFFOPS_INLINE T ShadedJump(const Shading<T>& shading, int64_t image, const T* grad, int64_t p,
-                            int64_t q, int direction, int64_t channels, T share = 0.5) {
-  T of_p = 0, of_q = 0;
-  const auto add = [&](T& sum, int64_t at, T difference) {
+                            int64_t q, int direction, int64_t channels) {
+  T sum = 0;
+  const auto add = [&](int64_t at, T difference) {
     if (std::isfinite(difference)) sum = MulAdd(grad[at], difference, sum);
   };
   const int64_t stored = channels + shading.has_alpha, at_p = p * channels, at_q = q * channels;
@@ -50,9 +50,9 @@ DIFFOPS_INLINE T ShadedJump(const Shading<T>& shading, int64_t image, const T* g
     const T *q_at_p = shading.moved[direction][image] + at_p,
             *p_at_q = shading.moved[direction ^ 1][image] + at_q;
     for (int64_t c = 0; c < channels; ++c) {
-      add(of_p, at_p + c, from_p[c] - q_at_p[c]), add(of_q, at_q + c, p_at_q[c] - from_q[c]);
+      add(at_p + c, from_p[c] - q_at_p[c]), add(at_q + c, p_at_q[c] - from_q[c]);
     }
-    return MulAdd(share, of_p, (1 - share) * of_q);
+    return T(0.5) * sum;
   }
   const auto alpha = [&](int64_t pixel, const T* from) {
     if (shading.face_ids.data && shading.face_ids[image][pixel] < 0) return T(0);
@@ -63,10 +63,10 @@ DIFFOPS_INLINE T ShadedJump(const Shading<T>& shading, int64_t image, const T* g
   for (int64_t c = 0; c < channels; ++c) {
     const T own =
         (alpha_p == 0 ? 0 : alpha_p * from_p[c]) - (alpha_q == 0 ? 0 : alpha_q * from_q[c]);
-    add(of_p, at_p + c, more == 0 ? own : MulAdd(-more, behind[at_p + c], own));
-    add(of_q, at_q + c, more == 0 ? own : MulAdd(-more, behind[at_q + c], own));
+    add(at_p + c, more == 0 ? own : MulAdd(-more, behind[at_p + c], own));
+    add(at_q + c, more == 0 ? own : MulAdd(-more, behind[at_q + c], own));
   }
-  return MulAdd(share, of_p, (1 - share) * of_q);
+  return T(0.5) * sum;
 }
 
 }  // namespace diffops::render::rasterise

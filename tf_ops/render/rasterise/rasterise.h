@@ -49,12 +49,11 @@ struct MeshGradients : MeshOutputs<T> {
   const uint8_t* steps;  // If not null, the boundaries count only on steps that are not 0 here.
   Shading<T> shading;
   bool all_thin;  // Whether to take every face as thin, and so do without the interior term.
-  // Whether the image weighs its pixels by their coverage. A silhouette then changes only the pixel
-  // that holds it.
-  bool smooth;
 
-  // This pixel's share of the gradient at a silhouette that is `reach` from its centre.
-  DIFFOPS_INLINE T SilhouetteShare(T reach) const { return smooth ? reach < T(0.5) : T(0.5); }
+  // Whether no background shows between two pixels that have faces.
+  DIFFOPS_INLINE bool IsOpaque() const {
+    return !shading.background.data || !(shading.has_alpha || steps);
+  }
 
   // `p` and `q` are neighbouring pixels, counted through the batch.
   DIFFOPS_INLINE bool Counts(int64_t p, int64_t q, bool vertical) const {

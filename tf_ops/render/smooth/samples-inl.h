@@ -80,9 +80,7 @@ DIFFOPS_INLINE Shares SharesSoFar(const Fragments<T>& out, int64_t p) {
 }
 
 // A pixel that is joined to no neighbour may have a bare centre, and then needs its nearest face.
-template <class T>
-DIFFOPS_INLINE bool NeedsSamples(const Fragments<T>& out, int64_t p) {
-  const Shares shares = SharesSoFar(out, p);
+DIFFOPS_INLINE bool NeedsSamples(Shares shares) {
   return shares.covered != kEverySample || shares.Waits() || shares.steps == Shares::kAlone;
 }
 
@@ -102,9 +100,6 @@ DIFFOPS_INLINE void SampleFace(const Fragments<T>& out, int64_t p, int face,
     AtomicMin(reinterpret_cast<uint64_t*>(out.face_ids + p), KeyOf(hits.least_depth, face));
   }
 }
-
-// A face whose box has more pixels is sampled along its outline alone.
-constexpr int kSmallBox = 48;
 
 // Walks along a face's three edges and its cuts by the near and far planes. It finds, perhaps
 // twice, each pixel of the face's box that is less than a step from one.

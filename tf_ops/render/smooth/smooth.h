@@ -63,7 +63,13 @@ struct Fragments {
   T *barycentrics, *depths;
   Shares* shares;
   Divider<T>* dividers;  // Scratch, one a pixel.
+  uint32_t* wanted;      // Scratch on the GPU: a bit for each pixel that needs samples, by tiles.
 };
+
+// Of `wanted`.
+inline int64_t CountTiles(const ImageSizes& sizes) {
+  return sizes.batch * CeilDiv(sizes.height, 4) * CeilDiv(sizes.width, 8);
+}
 
 // The sizes are the background's.
 template <class T>

@@ -13,6 +13,7 @@ struct Samples {
   Batched<const FaceId> face_ids;  // One a pixel.
   Batched<const T> weights;        // Three a sample.
   int shift;                       // From the number of a sample to that of its pixel.
+  bool skips_attributes = false;   // Whether their gradient is left zero.
 };
 
 // The sum of the weighted values, in the form that Weights::Blend has when they add up to 1.

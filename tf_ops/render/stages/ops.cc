@@ -134,7 +134,8 @@ int64_t InterpolateGradScratch(const Call& call) {
 
 void RunInterpolateGrad(const Call& call) {
   WithSamples(call, call.inputs[kImage], nullptr,
-              [&](const auto& device, const auto& scene, const auto& samples, auto* grad) {
+              [&](const auto& device, const auto& scene, auto samples, auto* grad) {
+                samples.skips_attributes = !call.attributes.Bool("to_attributes");
                 InterpolateGrad(device, scene, samples, grad,
                                 MeshOutputsOf(scene, nullptr, &call.outputs[0]),
                                 DataOf(scene, call.outputs[1]));
@@ -222,7 +223,7 @@ std::vector<Op> Ops() {
        samples_and(sampled("grad: T")),
        {{"grad_attributes: T", "like attributes"},
         Argument("grad_weights: T", "[B!, H, W, 3]").Or(HasSlopes, "[B!, H, W, 2, 3]")},
-       {floats, indices, slopes},
+       {floats, indices, slopes, "to_attributes: bool = true"},
        MatchSamples,
        RunInterpolateGrad,
        InterpolateGradScratch},

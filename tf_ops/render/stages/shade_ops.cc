@@ -91,8 +91,7 @@ void RunGrad(const Call& call) {
     }
     MeshGrad(device, scene,
              {outputs, Source::kShaded, true, in[kIds].as<FaceId>(), in[kGrad].as<T>(), nullptr,
-              lists.steps ? in[lists.steps].as<uint8_t>() : nullptr, shading, false,
-              kByPixel && call.attributes.Bool("smooth")});
+              lists.steps ? in[lists.steps].as<uint8_t>() : nullptr, shading});
   });
 }
 
@@ -103,7 +102,6 @@ std::vector<Op> ShadeOps() {
   const std::string any_floats = "Timage: {float, double, half, bfloat16}";
   const std::string masks = "masks: int >= 0", moves = "moves: int >= 0",
                     backgrounds = "backgrounds: int >= 0";
-  const std::string smooth = "smooth: bool = false";
   const Argument ids = {"face_ids: int64", "[B?, H, W]", "the fragments"};
   const Argument shaded = {"image: Timage", "[B!, H, W, C]", "shader(fragments)"};
   const Argument output = {"output: Timage", "like image"};
@@ -145,7 +143,7 @@ std::vector<Op> ShadeOps() {
         picture("background: backgrounds * Timage").ForGradient(), covering.ForGradient(),
         Argument("layer: backgrounds * Timage", "[B?, H, W, S]").ForGradient()},
        {output},
-       {floats, any_floats, indices, masks, moves, backgrounds, smooth},
+       {floats, any_floats, indices, masks, moves, backgrounds},
        ShadeRule,
        nullptr},
       {"Diffops>ShadeByPixelGrad",
@@ -153,7 +151,7 @@ std::vector<Op> ShadeOps() {
         Steps(), picture("moved: moves * T").Times(kDirections),
         picture("background: backgrounds * T"), covering},
        {VerticesGrad()},
-       {floats, indices, masks, moves, backgrounds, smooth},
+       {floats, indices, masks, moves, backgrounds},
        ByPixelGradRule,
        RunGrad<true>,
        GradScratch},

@@ -50,6 +50,7 @@ struct PointValues {
   V at[3], derivatives[2][3], bias;  // The derivatives go along the columns, then along the rows.
 };
 
+// `How` is Lookups, or anything else with its filter, wrap, has_derivatives and max_anisotropy.
 template <class V>
 struct Point {
   Kind kind;
@@ -60,8 +61,8 @@ struct Point {
   OnCube<V> cube;
 
   // `width`, `height` and `entry` are those of the point's texture, if it `has_texture`.
-  template <class T>
-  DIFFOPS_INLINE Point(const Lookups<T>& lookups, Kind kind, const PointValues<V>& given,
+  template <template <class> class How, class T>
+  DIFFOPS_INLINE Point(const How<T>& lookups, Kind kind, const PointValues<V>& given,
                        decltype(V() < V()) has_texture, V width, V height, V top_level, V entry)
       : kind(kind), size{width, height}, first_slot(entry * V(kSlots)) {
     const V largest(std::numeric_limits<T>::max());
@@ -90,8 +91,8 @@ struct Point {
   DIFFOPS_INLINE V Slot(V coarser) const { return first_slot + footprint.level + coarser; }
 
   // `tap` counts along the footprint from its middle.
-  template <class T>
-  DIFFOPS_INLINE Quad<V> QuadOf(const Lookups<T>& lookups, V coarser, int tap) const {
+  template <template <class> class How, class T>
+  DIFFOPS_INLINE Quad<V> QuadOf(const How<T>& lookups, V coarser, int tap) const {
     Quad<V> quad;
     quad.width = size[0], quad.height = size[1];
     if (lookups.filter == Filter::kMipmap) {
@@ -135,8 +136,8 @@ struct Point {
 
  private:
   // Along one axis of a level. Returns the weight of the second texel.
-  template <class T>
-  DIFFOPS_INLINE V Place(const Lookups<T>& lookups, V t, V side, V& first, V& pace,
+  template <template <class> class How, class T>
+  DIFFOPS_INLINE V Place(const How<T>& lookups, V t, V side, V& first, V& pace,
                          V (&texel)[2]) const {
     const Wrap wrap = kind == Kind::kCube ? Wrap::kClamp : lookups.wrap;
     const V last = side - V(1);
@@ -211,8 +212,8 @@ struct PointGradient {
       to.taps = MulAdd(footprint.TapSlope(tap) * of_level, dot.value, to.taps);
   }
 
-  template <class T>
-  DIFFOPS_INLINE PointValues<V> Total(const Lookups<T>& lookups, const Point<V>& point) const {
+  template <template <class> class How, class T>
+  DIFFOPS_INLINE PointValues<V> Total(const How<T>& lookups, const Point<V>& point) const {
     PointValues<V> total;
     V to_steps[2][2] = {{V(0), V(0)}, {V(0), V(0)}};
     total.bias = V(0);

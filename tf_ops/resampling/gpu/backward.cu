@@ -24,27 +24,30 @@ __global__ void __launch_bounds__(kMaxThreads)
   using A = Wide<T>;
   using P = Point<T, kAxes, kWidth, kWindowed>;
   using Values = Pack<T, kPack>;
-  P::template ForEach<kPack>(s, t, in, [&](const P& p) {
+  P p(s, t, kPack);
+#pragma unroll 1
+  for (int step = 0; step < t.steps && p.Enter(step); ++step) {
+    p.Place(in, step);
     A dots[P::kCorners] = {};
 #pragma unroll 1
     for (int c = p.first_channel; c < p.end_channel; c += kPack << t.log_lanes) {
-      T* sample = grads + p.SampleAt(t, c);
+      T* sample = grads + p.SampleAt(step, c);
       const Values grad = Values::Stream(sample);
       Values values[P::kCorners] = {};
 #pragma unroll
       for (int k = 0; k < P::kCorners; ++k) {
         if (out.positions && p.stencil.Inside(k))
-          values[k] = Values::Load(in.images + c + p.pixels[k]);
+          values[k] = Values::Load(in.images + p.ValueAt(p.pixels[k], c));
       }
 #pragma unroll
       for (int k = 0; k < P::kCorners; ++k) {
         if (!out.to_images || !p.stencil.Inside(k)) continue;
         const A share = p.stencil.Share(k, p.weight);
         if constexpr (kPack == 4) {
-          sums.AddFour(p.pixels[k] + c,
+          sums.AddFour(p.ValueAt(p.pixels[k], c),
                        {share * grad[0], share * grad[1], share * grad[2], share * grad[3]});
         } else {
-          sums.Add(p.pixels[k] + c, share * grad[0]);
+          sums.Add(p.ValueAt(p.pixels[k], c), share * grad[0]);
         }
       }
       A blend[kPack] = {};
@@ -63,25 +66,23 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll 1
           for (int c = p.first_channel; p.stencil.Inside(k) && c < p.end_channel;
                c += (c + 1) % kPack ? 1 : (kPack << t.log_lanes) - kPack + 1) {
-            out.subtotals.Take(sums.sums + p.pixels[k] + c);
+            out.subtotals.Take(sums.sums + p.ValueAt(p.pixels[k], c));
           }
         }
       }
     }
-    if (!out.positions) return;
+    if (!out.positions) continue;
     // A corner outside has no part in the result, even if the gradient is not finite.
 #pragma unroll
     for (int k = 0; k < P::kCorners; ++k) dots[k] = p.stencil.Inside(k) ? dots[k] : 0;
     A totals[kAxes + kWindowed];
 #pragma unroll
     for (int a = 0; a < kAxes + kWindowed; ++a) totals[a] = p.stencil.Blend(dots, a);
-    const unsigned lanes = 1 << t.log_lanes, lane = threadIdx.x & (lanes - 1);
-    const unsigned team = (kAllLanes >> (kWarp - lanes)) << (threadIdx.x % kWarp - lane);
-    for (int apart = lanes / 2; apart; apart /= 2) {
+    for (int apart = (1 << t.log_lanes) / 2; apart; apart /= 2) {
 #pragma unroll
-      for (A& total : totals) total += __shfl_xor_sync(team, total, apart);
+      for (A& total : totals) total += __shfl_xor_sync(p.Team(), total, apart);
     }
-    if (lane) return;
+    if (p.lane) continue;
 #pragma unroll
     for (int a = 0; a < kAxes; ++a) {
       out.positions[p.number * kAxes + P::AxisAt(a)] =
@@ -90,7 +91,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     if constexpr (kWindowed) {
       if (out.mask) out.mask[p.number] = totals[kAxes];
     }
-  });
+  }
 }
 
 template <class T>
@@ -120,8 +121,7 @@ void AddGradients(const Gpu& gpu, const Resampling& s, Inputs<T> in, const Sampl
     T* grads = grad.find(part);
     WithStencil(s, [&](auto axes, auto width, auto windowed) {
       const auto launch = [&](auto pack) {
-        const Tiling<Wide<T>> tiling(s, part, pack, Knob("BLANES", pack == 4 ? 16 : kWarp),
-                                     s.channels);
+        const Tiling<Wide<T>> tiling(s, part, pack, kWarp, s.channels);
         Launch(gpu, SampleGradKernel<T, axes.value, width.value, windowed.value, pack.value, Sums>,
                tiling.grid(), s, tiling, in, grads, out, sums);
       };

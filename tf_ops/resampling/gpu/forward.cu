@@ -1,38 +1,64 @@
-// Takes samples on the GPU. A block reads one cache line's worth of channels of a tile of sites.
+// Takes samples on the GPU. A block reads a few cache lines' worth of channels of a tile of sites.
 #include "tf_ops/resampling/gpu/points.cuh"
 
 namespace diffops::resampling {
 namespace {
 
-// kPack channels are one load, or else the three of a colour.
+// Blends one lane's channels. kPack of them are one load, or else the three of a colour. A pixel
+// that is outside is negative.
+template <int kPack, int kCorners, class T, class P>
+__device__ __forceinline__ void Gather(const P& p, const int (&pixels)[kCorners],
+                                       const Wide<T> (&shares)[kCorners], const T* images,
+                                       int channel, T* sample) {
+  constexpr int kLoads = kPack == 3 ? 3 : 1, kEach = kPack / kLoads;
+  using Values = Pack<T, kEach>;
+  Values values[kCorners][kLoads] = {};
+#pragma unroll
+  for (int n = 0; n < kCorners * kLoads; ++n) {
+    const int k = n / kLoads, i = n % kLoads;
+    if (pixels[k] >= 0) values[k][i] = Values::Load(images + p.ValueAt(pixels[k], channel) + i);
+  }
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    Wide<T> sums[kEach] = {};
+#pragma unroll
+    for (int n = 0; n < kCorners * kEach; ++n) {
+      sums[n % kEach] = MulAdd(shares[n / kEach], values[n / kEach][i][n % kEach], sums[n % kEach]);
+    }
+    Values::Store(sample + i, sums);
+  }
+}
+
+// The lanes of a window each place one tap, and then take those in turn together.
 template <class T, int kAxes, int kWidth, bool kWindowed, int kPack>
 __global__ void __launch_bounds__(kMaxThreads)
     SampleKernel(const __grid_constant__ Resampling s, const __grid_constant__ Tiling<Wide<T>> t,
                  Inputs<T> in, T* __restrict__ samples) {
-  using P = Point<T, kAxes, kWidth, kWindowed>;
-  constexpr int kLoads = kPack == 3 ? 3 : 1, kEach = kPack / kLoads;
-  using Values = Pack<T, kEach>;
-  P::template ForEach<kPack>(s, t, in, [&](const P& p) {
+  Point<T, kAxes, kWidth, kWindowed> p(s, t, kPack);
+  constexpr int kCorners = decltype(p)::kCorners;
+  const int together = kWindowed ? 1 << t.log_lanes : 1;
 #pragma unroll 1
-    for (int c = p.first_channel; c < p.end_channel; c += kPack << t.log_lanes) {
-      Values values[P::kCorners][kLoads] = {};
+  for (int first = 0; first < t.steps && p.Enter(first); first += together) {
+    p.Place(in, kWindowed ? min(first + p.lane, t.steps - 1) : first);
+#pragma unroll 1
+    for (int i = 0; i < min(together, t.steps - first); ++i) {
+      int pixels[kCorners];
+      Wide<T> shares[kCorners];
 #pragma unroll
-      for (int n = 0; n < P::kCorners * kLoads; ++n) {
-        const int k = n / kLoads, i = n % kLoads;
-        if (p.stencil.Inside(k)) values[k][i] = Values::Load(in.images + c + p.pixels[k] + i);
-      }
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        Wide<T> sums[kEach] = {};
-#pragma unroll
-        for (int n = 0; n < P::kCorners * kEach; ++n) {
-          const int k = n / kEach, j = n % kEach;
-          sums[j] = MulAdd(p.stencil.Share(k, p.weight), values[k][i][j], sums[j]);
+      for (int k = 0; k < kCorners; ++k) {
+        pixels[k] = p.stencil.Inside(k) ? p.pixels[k] : -1,
+        shares[k] = p.stencil.Share(k, p.weight);
+        if constexpr (kWindowed) {
+          pixels[k] = __shfl_sync(p.Team(), pixels[k], i, together);
+          shares[k] = __shfl_sync(p.Team(), shares[k], i, together);
         }
-        Values::Store(samples + p.SampleAt(t, c) + i, sums);
+      }
+#pragma unroll 1
+      for (int c = p.first_channel; c < p.end_channel; c += kPack << t.log_lanes) {
+        Gather<kPack>(p, pixels, shares, in.images, c, samples + p.SampleAt(first + i, c));
       }
     }
-  });
+  }
 }
 
 }  // namespace
@@ -42,9 +68,8 @@ void Sample(const Gpu& gpu, const Resampling& s, Inputs<T> in, Part part, T* sam
   if (s.site_size() == 0) return;
   WithStencil(s, [&](auto axes, auto width, auto windowed) {
     const auto launch = [&](auto pack) {
-      const int lanes = Knob("LANES", std::min<int>(kWarp, 128 / (pack * sizeof(T))));
-      const Tiling<Wide<T>> tiling(s, part, pack, lanes,
-                                   lanes * pack * Knob("ROUNDS", s.windowed ? 1 : 2));
+      const int lanes = pack == 1 ? kWarp : Knob("LANES", 16);
+      const Tiling<Wide<T>> tiling(s, part, pack, lanes, lanes * pack * Knob("ROUNDS", 1));
       Launch(gpu, SampleKernel<T, axes.value, width.value, windowed.value, pack.value>,
              tiling.grid(), s, tiling, in, samples);
     };
@@ -52,7 +77,7 @@ void Sample(const Gpu& gpu, const Resampling& s, Inputs<T> in, Part part, T* sam
       constexpr int kWidest = 16 / sizeof(T);
       if (RunsDivideBy(s, kWidest)) return launch(std::integral_constant<int, kWidest>());
       if constexpr (!windowed.value && axes.value * width.value == 4) {
-        if (s.channels == 3 && Knob("THREE", 1)) return launch(std::integral_constant<int, 3>());
+        if (s.channels == 3) return launch(std::integral_constant<int, 3>());
       }
     }
     launch(std::integral_constant<int, 1>());

@@ -2,22 +2,20 @@
 // so that neighbours find each other's pixels in L1.
 #pragma once
 
-#include <numeric>
-
 #include "tf_ops/core/gpu/cuda.cuh"
 #include "tf_ops/core/gpu/packs.cuh"
 #include "tf_ops/resampling/stencil-inl.h"
 
 namespace diffops::resampling {
 
-constexpr int kMaxThreads = 512;
+constexpr int kMaxThreads = 256;
 
 inline int Knob(const char* name, int usual) {
   const char* x = getenv(name);
   return x ? atoi(x) : usual;
 }  // KNOB
 
-// The most channels, up to `widest`, that always lie together in the images and in the samples.
+// Whether runs of `count` channels lie together in the images and in the samples.
 inline bool RunsDivideBy(const Resampling& s, int count) {
   return s.channels / s.groups % count == 0 && (!s.windowed || s.product_channels % count == 0);
 }
@@ -43,14 +41,11 @@ struct Tiling {
     while (lanes < kWarp && part.count * s.groups * slices * lanes < (1 << 17)) lanes *= 2;
     log_lanes = CeilLog2(std::min(lanes, CeilDiv(slice_channels, pack)));
     first_line = part.first / columns, end_line = CeilDiv(part.first + part.count, columns);
-    threads = Knob("THREADS", s.windowed ? 512 : 256);
+    threads = s.windowed ? kMaxThreads : kMaxThreads / 2;
     const int log_sites = CeilLog2(threads) - log_lanes, lines = end_line - first_line;
-    steps = s.windowed                                            ? s.taps()
-            : part.count << log_lanes >= (1 << 21) && lines >= 64 ? Knob("STEPS", 4)
-                                                                  : 1;
+    steps = s.windowed ? s.taps() : part.count << log_lanes >= (1 << 21) && lines >= 64 ? 2 : 1;
     // A tile is about square, within the sites that there are.
-    const int log_height =
-        std::min(log_sites / 2 - Knob("FLAT", !s.windowed), CeilLog2(lines + 1) - 1);
+    const int log_height = std::min(log_sites / 2 - !s.windowed, CeilLog2(lines + 1) - 1);
     log_width = std::min(log_sites - log_height, CeilLog2(columns));
     height = 1 << (log_sites - log_width);
     const int across = CeilDiv(columns, 1 << log_width);
@@ -63,59 +58,71 @@ struct Tiling {
   Grid grid() const { return {blocks, threads}; }
 };
 
-// One point, as one of its lanes sees it.
+// One of a thread's points. A window's are its taps, and a grid's lie in rows of the tile.
 template <class T, int kAxes, int kWidth, bool kWindowed>
 struct Point {
   using A = Wide<T>;
   static constexpr int kCorners = Stencil<A, kAxes, kWidth>::kCorners;
 
+  int lane, first_channel, end_channel;
+  int64_t first_sample, first_value;  // Of its site within the part, and of its example.
+  // The rest is set by Place.
   Stencil<A, kAxes, kWidth> stencil;
-  int64_t number, first_sample;  // The latter is its site's, within the part.
-  int64_t pixels[kCorners];      // Where each corner's channels start.
-  int tap, first_channel, end_channel;
+  int64_t number;
+  int pixels[kCorners];
   A weight;
+
+  // A lane takes `pack` channels at a time.
+  __device__ __forceinline__ Point(const Resampling& s, const Tiling<A>& t, int pack)
+      : lane(threadIdx.x & ((1 << t.log_lanes) - 1)), s_(s), t_(t) {
+    int block = blockIdx.x;
+    const int start = t.by_slices.Divmod(block) * t.slice_channels,
+              place = threadIdx.x >> t.log_lanes;
+    group_ = kWindowed ? t.by_groups.Divmod(block) : 0;
+    x_ = (t.by_tiles.Divmod(block) << t.log_width) + (place & ((1 << t.log_width) - 1));
+    line_ = t.first_line + block * t.height * (kWindowed ? 1 : t.steps) + (place >> t.log_width);
+    first_channel = group_ * t.group_channels + start + lane * pack;
+    end_channel = group_ * t.group_channels + min(start + t.slice_channels, t.group_channels);
+  }
 
   __device__ __forceinline__ static int AxisAt(int index) { return kWindowed ? 1 - index : index; }
 
-  // Calls body(point) for each of this thread's points.
-  template <int kPack, class Body>
-  __device__ __forceinline__ static void ForEach(const Resampling& s, const Tiling<A>& t,
-                                                 const Inputs<T>& in, Body body) {
-    int block = blockIdx.x;
-    const int slice = t.by_slices.Divmod(block), group = kWindowed ? t.by_groups.Divmod(block) : 0;
-    const int lane = threadIdx.x & ((1 << t.log_lanes) - 1), place = threadIdx.x >> t.log_lanes;
-    const int x = (t.by_tiles.Divmod(block) << t.log_width) + (place & ((1 << t.log_width) - 1));
-    int line = t.first_line + block * t.height * (kWindowed ? 1 : t.steps) + (place >> t.log_width);
-    if (x >= t.columns) return;
-    Point p;
-    const int start = slice * t.slice_channels, group_start = group * t.group_channels;
-    p.first_channel = group_start + start + lane * kPack;
-    p.end_channel = group_start + min(start + t.slice_channels, t.group_channels);
-#pragma unroll 1
-    for (int step = 0; step < t.steps; ++step, line += kWindowed ? 0 : t.height) {
-      const int64_t site = int64_t{line} * t.columns + x;
-      if (uint64_t(site - t.part.first) >= uint64_t(t.part.count)) return;
-      int example = line, tap_row = p.tap = kWindowed ? step : 0, centres[3] = {};
-      const int y = t.by_rows.Divmod(example);
-      if constexpr (kWindowed) {
-        centres[0] = s.windows[0].Centre(x, t.by_window.Divmod(tap_row));
-        centres[1] = s.windows[1].Centre(y, tap_row);
-      }
-      p.number = kWindowed ? site * (s.groups * t.steps) + (group * t.steps + step) : site;
-      p.first_sample = (site - t.part.first) * (kWindowed ? s.site_size() : s.channels);
-      p.weight = kWindowed && in.mask ? __ldg(in.mask + p.number) : 1;
-      p.Place(s, t, in.positions + p.number * kAxes, centres, example);
-      body(p);
-    }
+  // The lanes that share the site.
+  __device__ __forceinline__ unsigned Team() const {
+    return (kAllLanes >> (kWarp - (1 << t_.log_lanes))) << (threadIdx.x % kWarp - lane);
   }
 
-  __device__ __forceinline__ int64_t SampleAt(const Tiling<A>& t, int channel) const {
-    return first_sample + (kWindowed ? t.order(tap, channel) : channel);
+  // Goes to a step's site, and returns whether the part has it.
+  __device__ __forceinline__ bool Enter(int step) {
+    int example = line_ + (kWindowed ? 0 : step * t_.height);
+    site_ = int64_t{example} * t_.columns + x_, y_ = t_.by_rows.Divmod(example);
+    first_sample = (site_ - t_.part.first) * (kWindowed ? s_.site_size() : s_.channels);
+    first_value = int64_t{example} * s_.pixels() * s_.channels;
+    return x_ < t_.columns && uint64_t(site_ - t_.part.first) < uint64_t(t_.part.count);
+  }
+
+  __device__ __forceinline__ void Place(const Inputs<T>& in, int step) {
+    int centres[3] = {};
+    number = kWindowed ? site_ * (s_.groups * t_.steps) + (group_ * t_.steps + step) : site_;
+    weight = kWindowed && in.mask ? __ldg(in.mask + number) : 1;
+    if constexpr (kWindowed) {
+      centres[0] = s_.windows[0].Centre(x_, t_.by_window.Divmod(step));
+      centres[1] = s_.windows[1].Centre(y_, step);
+    }
+    FindPixels(s_, t_, in.positions + number * kAxes, centres);
+  }
+
+  __device__ __forceinline__ int64_t ValueAt(int pixel, int channel) const {
+    return first_value + channel + int64_t{pixel} * s_.channels;
+  }
+
+  __device__ __forceinline__ int64_t SampleAt(int tap, int channel) const {
+    return first_sample + (kWindowed ? t_.order(tap, channel) : channel);
   }
 
  private:
-  __device__ __forceinline__ void Place(const Resampling& s, const Tiling<A>& t, const A* given,
-                                        const int (&centres)[3], int example) {
+  __device__ __forceinline__ void FindPixels(const Resampling& s, const Tiling<A>& t,
+                                             const A* given, const int (&centres)[3]) {
     A position[kAxes];
     if constexpr (kAxes == 2) {
       const auto both = Pack<A, 2>::Load(given);
@@ -139,16 +146,20 @@ struct Point {
 #pragma unroll
       for (int a = 0; a < kAxes; ++a) span(a, s.mode, s.padding);
     }
-    const int64_t start = int64_t{example} * s.pixels() * s.channels;
 #pragma unroll
     for (int k = 0; k < kCorners; ++k) {
       unsigned pixel = 0;  // It may wrap for a corner that is outside.
 #pragma unroll
       for (int a = kAxes - 1; a >= 0; --a)
         pixel = pixel * s.sizes[a] + steps[a][stencil.Step(k, a)];
-      pixels[k] = start + int64_t{int(pixel)} * s.channels;
+      pixels[k] = pixel;
     }
   }
+
+  const Resampling& s_;
+  const Tiling<A>& t_;
+  int group_, x_, y_, line_;
+  int64_t site_;
 };
 
 }  // namespace diffops::resampling

@@ -36,13 +36,16 @@ def _inner_product_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor
         grad, to_bias = grads_before_bias(op, grad, linear)
     else:
         grad = grad_before_activation(op, grad, linear)
-    sum_bias = is_wanted(op, 2) and to_bias is None
+    sum_bias, narrow = is_wanted(op, 2) and to_bias is None, op.get_attr("gradient_type").decode()
+    if narrow != "same":
+        inputs, kernel, grad = (tf.cast(x, narrow) for x in (inputs, kernel, grad))
     if is_wanted(op, 0):
         to_inputs = input_grad(inputs, kernel, grad)
     if is_wanted(op, 1) or sum_bias:
         to_kernel, sums = kernel_grad(inputs, kernel, grad, sum_bias=sum_bias)
         to_bias = sums if sum_bias else to_bias
-    return [to_inputs, to_kernel, to_bias][: len(op.inputs)]
+    found = [to_inputs, to_kernel, to_bias][: len(op.inputs)]
+    return [None if x is None else tf.cast(x, op.outputs[0].dtype) for x in found]
 
 
 @tf.RegisterGradient("Diffops>InnerProductInputGrad")

@@ -15,9 +15,10 @@ from diffops.ops._gradients import (
 def _interpolate_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
     gradients: list[tf.Tensor | None] = [None] * len(op.inputs)
     if is_wanted(op, 0, 3):
-        gradients[0], to_weights = kernels.diffops_interpolate_grad(
-            *op.inputs[:4], grad, slopes=op.get_attr("slopes")
+        to_attributes, to_weights = kernels.diffops_interpolate_grad(
+            *op.inputs[:4], grad, slopes=op.get_attr("slopes"), to_attributes=is_wanted(op, 0)
         )
+        gradients[0] = to_attributes if is_wanted(op, 0) else None
         gradients[3] = sum_like(to_weights, op.inputs[3])
     if is_wanted(op, 4):
         face_ids = with_batch_of(grad, op.inputs[2], 2)

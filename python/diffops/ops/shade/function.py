@@ -160,7 +160,7 @@ def _attach_moved(
     bare, beside = smoothing.sort_out(image, neighbours, centres.face_ids)
     smooth = smoothing.blend_by_pixel(image, beside, bare, shares)
     over = bare, centres.face_ids, tf.where(centres.covered, image, bare)
-    return _attach_edges(smooth, claims, list(map(tf.stop_gradient, beside)), over, smooth=True)
+    return _attach_edges(smooth, claims, list(map(tf.stop_gradient, beside)), over)
 
 
 def _attach_over(
@@ -175,9 +175,7 @@ def _attach_over(
     output, background = composite(image, background, found, shares)
     if not image.dtype.is_floating:
         return output
-    return _attach_edges(
-        output, claims, over=(background, found.face_ids, image), smooth=shares is not None
-    )
+    return _attach_edges(output, claims, over=(background, found.face_ids, image))
 
 
 def _map_images(function: Callable[..., tf.Tensor], images: Any, *others: Any) -> Any:
@@ -234,7 +232,6 @@ def _attach_edges(
     claims: list[_Claim],
     moved: Sequence[tf.Tensor] = (),
     over: tuple[tf.Tensor, tf.Tensor, tf.Tensor] | None = None,
-    smooth: bool = False,
 ) -> tf.Tensor:
     """`over` is the background, the ids of the faces that cover it, and what they show."""
     lists = [[x] for x in over] if over else [[], [], []]
@@ -242,7 +239,7 @@ def _attach_edges(
     for layer, steps in claims:
         mesh = layer.vertices, layer.faces, layer.face_ids, [] if steps is None else [steps]
         if moved or over:
-            image = kernels.diffops_shade_by_pixel(image, *mesh, moved, *lists, smooth=smooth)
+            image = kernels.diffops_shade_by_pixel(image, *mesh, moved, *lists)
         else:
             image = kernels.diffops_shade(image, *mesh)
     return image

@@ -35,18 +35,12 @@ def _shade_gradient(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]
         # A smoothed image is followed by the one that was shaded at the centres.
         shaded = rest[-1] if op.get_attr("backgrounds") else image
         gradients[1] = kernels.diffops_shade_by_pixel_grad(
-            *common, cast(shaded), steps, list(map(cast, rest[:4])), [], [], op.get_attr("smooth")
+            *common, cast(shaded), steps, list(map(cast, rest[:4])), [], []
         )
     else:
         background, covering_ids, layer = rest
         gradients[1] = kernels.diffops_shade_by_pixel_grad(
-            *common,
-            cast(layer),
-            steps,
-            [],
-            [cast(background)],
-            [covering_ids],
-            op.get_attr("smooth"),
+            *common, cast(layer), steps, [], [cast(background)], [covering_ids]
         )
     return gradients
 

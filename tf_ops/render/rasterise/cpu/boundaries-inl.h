@@ -103,12 +103,9 @@ class Boundaries {
       return LossAtBoundary(a.surface, a.ray, own, loss_a) -
              Select(both, LossAtBoundary(b.surface, b.ray, other, loss_b), V::Load(alone[3]));
     } else if constexpr (kSource == Source::kShaded) {
-      T reach[kCount];
-      a.ray.reach.Store(reach);
       return GatherLanes<T>(a.faces.valid, [&](int i) HWY_ATTR {
-        const T share = b.faces.valid >> i & 1 ? T(0.5) : image.io.SilhouetteShare(reach[i]);
         return ShadedJump(image.io.shading, image.number, image.grad, a.at[i], b.at[i],
-                          directions_[i], image.channels(), share);
+                          directions_[i], image.channels());
       });
     } else {
       const auto growth = [&](const Side& side, const Boundary<V>& boundary) HWY_ATTR {

@@ -110,8 +110,7 @@ struct ImageLanes {
     constexpr int kFew = 4;
     const Shading<T>& shading = io.shading;
     const int count = channels();
-    const bool is_opaque = !shading.background.data || !(shading.has_alpha || io.steps);
-    if (!is_opaque || count > kFew || __builtin_popcount(lanes) < 2 || std::min(p, q) < 0 ||
+    if (!io.IsOpaque() || count > kFew || __builtin_popcount(lanes) < 2 || std::min(p, q) < 0 ||
         std::max(p, q) + kCount > scene.pixels()) {
       return GatherLanes<T>(lanes, [&](int i) HWY_ATTR {
         return ShadedJump(shading, number, grad, p + i, q + i, direction, channels());

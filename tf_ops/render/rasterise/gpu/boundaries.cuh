@@ -114,8 +114,7 @@ struct Image {
       if constexpr (kSource != Source::kShaded) jump = -SideLoss(q, p, other, other_ray, sides.b);
     }
     if constexpr (kSource == Source::kShaded) {
-      jump = ShadedJump(io.shading, number, grad, p, q, direction, channels(),
-                        other.face == kNoFace ? io.SilhouetteShare(ray.reach) : T(0.5));
+      jump = ShadedJump(io.shading, number, grad, p, q, direction, channels());
     } else if (kSource == Source::kColors && other.face == kNoFace) {
       const SilhouetteLosses<T> losses(mesh.colors, own.index, grad, scene.background[number], p, q,
                                        channels());

@@ -73,6 +73,12 @@ class Neighbours {
  private:
   __device__ __forceinline__ static int Cell(int x, int y) { return (y + 1) * kPitch + x + 1; }
 
+  // Whether a jump between two faces needs only their shaded colours, and those fit.
+  __device__ __forceinline__ static bool KeepsShading(const Pixels& image) {
+    return kSource == Source::kShaded && image.channels() <= 4 && image.io.IsOpaque() &&
+           !image.io.shading.moved[0].data;
+  }
+
   // Returns whether pixel p has a face.
   __device__ __forceinline__ bool Record(const Pixels& image, int cell, int p,
                                          const ShownFace<T>& shown) {
@@ -90,6 +96,15 @@ class Neighbours {
       }
       colors_[cell] = color;
       if constexpr (kChannels > 0) grads_[cell] = grad;
+    } else if (KeepsShading(image)) {
+      const T* shaded = image.io.shading.image[image.number] + p * image.channels();
+      Four<T> color = {}, grad = {};
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        if (c < image.channels())
+          color.at[c] = shaded[c], grad.at[c] = image.grad[p * image.channels() + c];
+      }
+      colors_[cell] = color, grads_[cell] = grad;
     }
     return true;
   }
@@ -97,8 +112,20 @@ class Neighbours {
   __device__ __forceinline__ T Jump(const Pixels& image, int cell, int other, int p, int q,
                                     int direction) const {
     if constexpr (!kHasColors) {
-      return ShadedJump(image.io.shading, image.number, image.grad, p, q, direction,
-                        image.channels());
+      if (!KeepsShading(image)) {
+        return ShadedJump(image.io.shading, image.number, image.grad, p, q, direction,
+                          image.channels());
+      }
+      const Four<T> own = colors_[cell], theirs = colors_[other];
+      const Four<T> own_grad = grads_[cell], their_grad = grads_[other];
+      T sum = 0;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        const T difference = own.at[c] - theirs.at[c];
+        if (std::isfinite(difference))
+          sum = MulAdd(own_grad.at[c] + their_grad.at[c], difference, sum);
+      }
+      return T(0.5) * sum;
     } else {
       const Four<T> own = colors_[cell], theirs = colors_[other];
       T sum = 0;
@@ -127,7 +154,8 @@ class Neighbours {
   Four<T> depths_[kCells];   // The depth, its two slopes, and 1 for a thin face.
   T reach_[kDirections][kCells];
   // The colour and its gradient. With any number of channels, the weights of corners 1 and 2.
-  Four<T> colors_[kHasColors ? kCells : 1], grads_[kHasColors && kChannels ? kCells : 1];
+  Four<T> colors_[kHasColors || kSource == Source::kShaded ? kCells : 1];
+  Four<T> grads_[(kHasColors && kChannels) || kSource == Source::kShaded ? kCells : 1];
 };
 
 }  // namespace diffops::render::rasterise

@@ -33,13 +33,13 @@ void ForEachRun(const Cpu& cpu, const Layers<T>& layers, Body body) {
     }
   };
   const int64_t grain = 16384 / (int64_t{width} * layers.channels + 1);
-  cpu.ParallelRanges(layers.batch * layers.height, grain, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) {
-      const int64_t image = i / layers.height;
-      layers.has_alpha
-          ? row(Blender<T, true>(layers, image, layers.channels), image, i % layers.height)
-          : row(Blender<T, false>(layers, image, layers.channels), image, i % layers.height);
-    }
+  WithBlender(layers, [&](auto type) {
+    cpu.ParallelRanges(layers.batch * layers.height, grain, [&](int64_t i, int64_t end) {
+      for (; i < end; ++i) {
+        const int64_t image = i / layers.height;
+        row(typename decltype(type)::type(layers, image), image, i % layers.height);
+      }
+    });
   });
 }
 
@@ -57,7 +57,7 @@ void Blend(const Cpu& cpu, const Layers<T>& layers, T* output) {
           return;
         }
         for (int p = first; p < end; ++p) {
-          for (int c = 0; c < channels; ++c) to[p * channels + c] = blender.Color(p, c);
+          for (int c = 0; c < channels; c += blender.kStep) blender.Draw(p, c, to);
         }
       });
 }
@@ -79,8 +79,8 @@ void BlendGrad(const Cpu& cpu, const Layers<T>& layers, const T* grad, T* grad_l
                     return;
                   }
                   for (int p = first; p < end; ++p) {
-                    for (int c = 0; c < stored; ++c)
-                      to[p * stored + c] = blender.LayerGrad(from, p, c);
+                    for (int c = 0; c < stored; c += blender.kStep)
+                      blender.DrawGrad(from, p, c, to);
                     uncovered[start + p] = blender.Uncovered(p);
                   }
                 });

@@ -103,6 +103,9 @@ DIFFOPS_INLINE Surface<T> SurfaceOf(const Mesh<T>& mesh, const Centres<T>& centr
           centres.step_y};
 }
 
+// A face whose box has more pixels is sampled along its outline alone.
+constexpr int kSmallBox = 48;
+
 // For a vector of an image's faces.
 template <class T>
 void SampleFaces(const Scene<T>& scene, const Centres<T>& centres, int64_t image, int first,
@@ -121,7 +124,7 @@ void SampleFaces(const Scene<T>& scene, const Centres<T>& centres, int64_t image
                           int16_t(sides[3][i])};
     const auto visit = [&](int x, int y) HWY_ATTR {
       const int64_t p = image * scene.pixels() + y * scene.width + x;
-      if (!NeedsSamples(out, p)) return;
+      if (!NeedsSamples(SharesSoFar(out, p))) return;
       SampleFace(out, p, faces[i], SurfaceOf(mesh, centres, faces[i], x, y));
     };
     if ((box.right - box.left + 1) * (box.bottom - box.top + 1) > kSmallBox) {

@@ -25,18 +25,22 @@ struct Pixel {
   }
 };
 
+static_assert(kWarpTileWidth == 8 && kWarpTileHeight == 4);
+
+// The bits of the tile that holds a pixel.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    BordersKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
-  const Pixel<T> at(scene);
-  if (!at.exists) return;
+__device__ __forceinline__ uint32_t& WantedAt(const Scene<T>& scene, const Fragments<T>& out,
+                                              int64_t image, unsigned x, unsigned y) {
+  return out.wanted[(image * ((scene.height + 3) >> 2) + y / 4) * ((scene.width + 7) >> 3) + x / 8];
+}
+
+template <class T>
+__device__ __forceinline__ Shares FindBorders(const TiledScene<T>& scene, const Pixel<T>& at,
+                                              const Fragments<T>& out) {
   const FaceId id = out.face_ids[at.p] = out.centre_ids[at.p];
   const int face = scene.Checked(id);
-  if (face == kNoFace) {
-    // An id past the last face reports a bad index, whose NaN must show.
-    out.shares[at.p] = {Shares::kAlone, id < 0 ? 0 : kEverySample};
-    return;
-  }
+  // An id past the last face reports a bad index, whose NaN must show.
+  if (face == kNoFace) return {Shares::kAlone, id < 0 ? 0 : kEverySample};
   int others[kDirections];
   bool open = false, differs = false;
   Borders<T> borders;
@@ -73,11 +77,43 @@ __global__ void __launch_bounds__(kThreads)
   borders.Bytes(bytes);
   const unsigned low = MulAdd(bytes[1], T(256), bytes[0]),
                  high = MulAdd(bytes[3], T(256), bytes[2]);
-  out.shares[at.p] = {low | high << 16, open ? 0 : kEverySample};
   if (borders.partner >= 0) {
     out.dividers[at.p] = {borders.depth, borders.depth_x, borders.depth_y, 0};
   }
+  return {low | high << 16, open ? 0 : kEverySample};
 }
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    BordersKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
+  const Pixel<T> at(scene);
+  const bool needs = at.exists && NeedsSamples(out.shares[at.p] = FindBorders(scene, at, out));
+  const unsigned wanted = __ballot_sync(kAllLanes, needs);
+  if (at.exists && threadIdx.x % kWarp == 0) WantedAt(scene, out, at.image, at.x, at.y) = wanted;
+}
+
+// Goes through the pixels of a box that need samples, a tile at a time. Most boxes have none.
+struct WantedPixels {
+  static constexpr int kLargestBox = 256;
+  PixelBox box;
+  int x = (box.left & -8) - 8, y = box.top & -4;
+  unsigned bits = 0;
+
+  template <class T>
+  __device__ __forceinline__ bool Next(const Scene<T>& scene, const Fragments<T>& out, int image,
+                                       int16_t& column, int16_t& row) {
+    while (!bits) {
+      if ((x += 8) > box.right) x = box.left & -8, y += 4;
+      if (y > box.bottom) return y = box.bottom + 1, false;
+      const unsigned columns = 0xff << max(box.left - x, 0) & 0xff >> max(x + 7 - box.right, 0);
+      const unsigned rows = ~0u << 8 * max(box.top - y, 0) & ~0u >> 8 * max(y + 3 - box.bottom, 0);
+      bits = WantedAt(scene, out, image, x, y) & columns * 0x01010101 & rows;
+    }
+    const int bit = __ffs(bits) - 1;
+    bits &= bits - 1, column = x + bit % 8, row = y + bit / 8;
+    return true;
+  }
+};
 
 // Pixels that need a face's samples. They are few, so a warp gathers them until it has one a lane.
 struct Queue {
@@ -105,23 +141,22 @@ __global__ void __launch_bounds__(kThreads)
     if (b.Filled()) box = {int16_t(b.left), int16_t(b.top), int16_t(b.right), int16_t(b.bottom)};
   }
   const int area = (box.right - box.left + 1) * (box.bottom - box.top + 1);
-  unsigned large = __ballot_sync(kAllLanes, area > kSmallBox);
+  unsigned large = __ballot_sync(kAllLanes, area > WantedPixels::kLargestBox);
 
   // The small boxes come first, all at once, and then each large face's outline.
   Queue::Entry* queue = queues[warp].entries;
-  int queued = 0, face = first + lane, left = area > kSmallBox ? 0 : area;
-  int x = box.left, y = box.top;
+  int queued = 0, face = first + lane;
+  WantedPixels small = {large >> lane & 1 ? PixelBox{0, 0, -1, -1} : box};
   Outline<T> outline;
   bool walks = false;
   while (true) {
-    bool visits = false;
-    Queue::Entry entry = {face, int16_t(x), int16_t(y)};
-    bool more = true;
-    if (!walks && __any_sync(kAllLanes, left > 0)) {
-      visits = left-- > 0;
-      if (++x > box.right) x = box.left, ++y;
+    Queue::Entry entry = {face, 0, 0};
+    bool visits = !walks && small.Next(scene, out, image, entry.x, entry.y), more = true;
+    if (__any_sync(kAllLanes, visits)) {
+      // They are queued below.
     } else if (walks && outline.Advance(kWarp)) {
-      visits = outline.At(lane, entry.x, entry.y);
+      visits = outline.At(lane, entry.x, entry.y) &&
+               NeedsSamples(SharesSoFar(out, start + entry.y * scene.width + entry.x));
     } else if (large) {
       const int owner = __ffs(large) - 1;
       large &= large - 1, walks = true, face = first + owner;
@@ -131,7 +166,6 @@ __global__ void __launch_bounds__(kThreads)
     } else {
       more = false;
     }
-    visits = visits && NeedsSamples(out, start + entry.y * scene.width + entry.x);
     const unsigned found = __ballot_sync(kAllLanes, visits);
     if (visits) queue[queued + __popc(found & ((1u << lane) - 1))] = entry;
     queued += __popc(found);

@@ -97,9 +97,11 @@ void AddSamples(const Scene<T>& scene, const Samples<T>& samples, int64_t image,
         if (grad_weights) {
           grad_weights[3 * p + i] = DotChannels(g, mesh.colors + index[i] * channels, channels);
         }
+        if (samples.skips_attributes) continue;
         for (int c = 0; c < channels; ++c) to[c] += weight * g[c];
       }
     }
+    if (samples.skips_attributes) return;
     for (int i = 0; i < 3; ++i) {
       for (int c = 0; c < kChannels; ++c) sums[index[i] * channels + c] += in_run[i][c];
     }

@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(kWarp* kWarps)
   T weights[3] = {}, to_weights[3] = {};
   if (grad) {
 #pragma unroll
-    for (int i = 0; i < 3; ++i) weights[i] = samples.weights[origin.image][3 * p + i];
+    for (int i = 0; i < 3 && !samples.skips_attributes; ++i)
+      weights[i] = samples.weights[origin.image][3 * p + i];
     for (int c = 0; grad_weights && c < channels; ++c) {
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(kWarp* kWarps)
       grad_weights[3 * (in_batch - lane % kWarpTileWidth) + at] = value;
     }
   }
-  if (__all_sync(kAllLanes, face == kNoFace)) return;
+  if (samples.skips_attributes || __all_sync(kAllLanes, face == kNoFace)) return;
   auto& reduction = reductions[warp];
   reduction.Flush(reduction.TakeColumn(face, index), weights, grad, channels, sums, origin.image);
 }

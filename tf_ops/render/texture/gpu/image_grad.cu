@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kThreads)
       bool matters = false;
 #pragma unroll
       for (const T each : g.at) matters |= each != 0;
-      const Point<T> point = thread.Load(lookups);
+      const Point<T> point = thread.Load(lookups, lookups);
       if (!thread.exists || !matters || !point.valid) continue;
       const Footprint<T>& footprint = point.footprint;
 #pragma unroll 1
@@ -159,7 +159,7 @@ void TextureImageGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* grad, 
   const ImageGradScratch<T> scratch(gpu, lookups, grad_image, arena);
   const PyramidScratch<T>& pyramid = scratch.pyramid;
   const auto launch = [&](auto kernel, int part, auto base, auto upper, int parts) {
-    const LaunchPlan plan(lookups, part, getenv("RUN") ? atoi(getenv("RUN")) : 8);
+    const LaunchPlan plan(lookups, part, 8);
     Launch(gpu, kernel, {plan.blocks, kThreads}, lookups, plan, pyramid.pitch, grad, base, upper,
            parts, scratch.subtotals);
   };

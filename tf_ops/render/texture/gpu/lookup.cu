@@ -22,31 +22,61 @@ __device__ __forceinline__ void StoreThrees(bool exists, T a, T b, T c, T* own) 
   }
 }
 
-template <class T, Kind kKind, int kPart>
-__global__ void __launch_bounds__(kThreads)
+// Filtered colours, of three or four channels, that repeat or clamp have kernels of their own. With
+// half the registers, twice as many loads are in flight.
+enum Texels { kAnyTexels, kLinearColors, kMipmapColors };
+
+template <class T>
+struct Method {
+  Filter filter;
+  Wrap wrap;
+  bool has_derivatives;
+  int max_anisotropy;
+};
+
+// Puts constants in the place of what kTexels settles.
+template <Texels kTexels, class T>
+__device__ __forceinline__ Method<T> Settle(const Lookups<T>& lookups, LaunchPlan& plan,
+                                            Pyramid<const T>& pyramid) {
+  Method<T> method = {lookups.filter, lookups.wrap, lookups.has_derivatives,
+                      lookups.max_anisotropy};
+  if constexpr (kTexels != kAnyTexels) {
+    plan.lanes_log = 0, pyramid.pitch = 4;
+    method.filter = kTexels == kMipmapColors ? Filter::kMipmap : Filter::kLinear;
+    method.wrap = lookups.wrap == Wrap::kRepeat ? Wrap::kRepeat : Wrap::kClamp;
+  }
+  return method;
+}
+
+template <class T, Kind kKind, int kPart, Texels kTexels>
+__global__ void __launch_bounds__(kThreads, kTexels&& kKind == Kind::kPlain ? 6 : 1)
     TextureKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
                   Pyramid<const T> pyramid, T* __restrict__ output) {
+  const Method<T> method = Settle<kTexels>(lookups, plan, pyramid);
   AwaitPreviousKernel();
   Thread<T, kKind> thread(lookups, plan);
-  const Point<T> point = thread.Load(lookups);
+  const Point<T> point = thread.Load(lookups, method);
   const Footprint<T>& footprint = point.footprint;
   const int reach = thread.Reach(point);
   output += thread.in_batch * lookups.channels;
 #pragma unroll 1
-  for (int c = thread.lane * kPart; c < lookups.channels; c += thread.lanes * kPart) {
+  for (int c = thread.lane * kPart; c < (kTexels ? 1 : lookups.channels);
+       c += thread.lanes * kPart) {
     Part<T, kPart> sum = {};
     for (int tap = -reach; tap <= reach && point.valid; ++tap) {
       const auto taps = [&](T coarser) {
-        return thread.template TapsOf<kPart>(lookups, pyramid, point.QuadOf(lookups, coarser, tap),
+        return thread.template TapsOf<kPart>(lookups, pyramid, point.QuadOf(method, coarser, tap),
                                              point.Slot(coarser));
       };
-      if (lookups.filter == Filter::kNearest) {
+      if (method.filter == Filter::kNearest) {
         if (const auto one = taps(0); !one.missing) sum = one.Load(0, c);
         continue;
       }
       Blend<T> fine[kPart], coarse[kPart];
       taps(0).Read(c, fine);
-      if (footprint.blend > 0) taps(1).Read(c, coarse);
+      // Without a branch, both levels' loads go out together.
+      if (kTexels == kMipmapColors || footprint.blend > 0)
+        taps(footprint.blend > 0).Read(c, coarse);
 #pragma unroll
       for (int i = 0; i < kPart; ++i) {
         T value = fine[i].value;
@@ -64,24 +94,26 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <class T, Kind kKind, int kPart>
-__global__ void __launch_bounds__(kThreads)
+template <class T, Kind kKind, int kPart, Texels kTexels>
+__global__ void __launch_bounds__(kThreads, kTexels&& kKind == Kind::kPlain ? 4 : 1)
     PointsGradKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
                      Pyramid<const T> pyramid, const T* __restrict__ grad, PointGradients<T> out) {
+  const Method<T> method = Settle<kTexels>(lookups, plan, pyramid);
   AwaitPreviousKernel();
   Thread<T, kKind> thread(lookups, plan);
-  const Point<T> point = thread.Load(lookups);
+  const Point<T> point = thread.Load(lookups, method);
   const int reach = thread.Reach(point);
   PointGradient<T> gradient;
 #pragma unroll 1
-  for (int c = thread.lane * kPart; c < lookups.channels; c += thread.lanes * kPart) {
+  for (int c = thread.lane * kPart; c < (kTexels ? 1 : lookups.channels);
+       c += thread.lanes * kPart) {
     const Part<T, kPart> g = thread.template GradAt<kPart>(grad, lookups.channels, c);
-    for (int tap = -reach; tap <= reach && point.valid && lookups.filter != Filter::kNearest;
+    for (int tap = -reach; tap <= reach && point.valid && method.filter != Filter::kNearest;
          ++tap) {
 #pragma unroll
       for (int coarser = 0; coarser < 2; ++coarser) {
         if (coarser && !(point.footprint.blend > 0)) continue;
-        const Quad<T> quad = point.QuadOf(lookups, coarser, tap);
+        const Quad<T> quad = point.QuadOf(method, coarser, tap);
         Blend<T> blends[kPart], dot = {};
         thread.template TapsOf<kPart>(lookups, pyramid, quad, point.Slot(coarser)).Read(c, blends);
 #pragma unroll
@@ -100,7 +132,7 @@ __global__ void __launch_bounds__(kThreads)
     if (kKind == Kind::kFlat)
       add(gradient.to.taps), add(gradient.to.stride[0]), add(gradient.to.stride[1]);
   }
-  PointValues<T> total = gradient.Total(lookups, point);
+  PointValues<T> total = gradient.Total(method, point);
   if (thread.is_bad) total.at[0] = total.at[1] = NAN;
   const int64_t p = thread.in_batch;
   const auto &across = total.derivatives[0], &down = total.derivatives[1];
@@ -123,7 +155,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Builds the pyramid, and calls launch(kind, part, LaunchPlan, pyramid).
+// Builds the pyramid, and calls launch(kind, part, texels, LaunchPlan, pyramid).
 template <class T, class Launcher>
 void WithPyramid(const Gpu& gpu, const Lookups<T>& lookups, const T* image, Launcher launch) {
   Arena arena(gpu.scratch);
@@ -132,8 +164,19 @@ void WithPyramid(const Gpu& gpu, const Lookups<T>& lookups, const T* image, Laun
   RunLevels<true>(gpu, lookups, pyramid);
   WithKind(lookups, [&](auto kind) {
     WithPartSize<T>(pyramid.pitch, [&](auto part) {
-      launch(kind, part, LaunchPlan(lookups, part > 1 || lookups.channels < 4 ? 4 : 2),
-             Pyramid<const T>{pyramid.base, pyramid.upper, pyramid.pitch});
+      const bool colors =
+          pyramid.pitch == 4 && (lookups.wrap == Wrap::kRepeat || lookups.wrap == Wrap::kClamp);
+      const auto with = [&](auto texels) {
+        launch(kind, part, texels, LaunchPlan(lookups, part > 1 || lookups.channels < 4 ? 4 : 2),
+               Pyramid<const T>{pyramid.base, pyramid.upper, pyramid.pitch});
+      };
+      if constexpr (part.value == 4 && kind.value != Kind::kFlat) {
+        if (colors && lookups.filter == Filter::kLinear)
+          return with(std::integral_constant<Texels, kLinearColors>());
+        if (colors && lookups.filter == Filter::kMipmap)
+          return with(std::integral_constant<Texels, kMipmapColors>());
+      }
+      with(std::integral_constant<Texels, kAnyTexels>());
     });
   });
 }
@@ -149,19 +192,21 @@ int64_t TextureScratch(const Gpu&, const Lookups<T>& lookups) {
 
 template <class T>
 void Texture(const Gpu& gpu, const Lookups<T>& lookups, const T* image, T* output) {
-  WithPyramid(gpu, lookups, image, [&](auto kind, auto part, LaunchPlan plan, auto pyramid) {
-    LaunchDependent(gpu, TextureKernel<T, kind.value, part.value>, {plan.blocks, kThreads}, lookups,
-                    plan, pyramid, output);
-  });
+  WithPyramid(gpu, lookups, image,
+              [&](auto kind, auto part, auto texels, LaunchPlan plan, auto pyramid) {
+                LaunchDependent(gpu, TextureKernel<T, kind.value, part.value, texels.value>,
+                                {plan.blocks, kThreads}, lookups, plan, pyramid, output);
+              });
 }
 
 template <class T>
 void TexturePointsGrad(const Gpu& gpu, const Lookups<T>& lookups, const T* image, const T* grad,
                        PointGradients<T> out) {
-  WithPyramid(gpu, lookups, image, [&](auto kind, auto part, LaunchPlan plan, auto pyramid) {
-    LaunchDependent(gpu, PointsGradKernel<T, kind.value, part.value>, {plan.blocks, kThreads},
-                    lookups, plan, pyramid, grad, out);
-  });
+  WithPyramid(gpu, lookups, image,
+              [&](auto kind, auto part, auto texels, LaunchPlan plan, auto pyramid) {
+                LaunchDependent(gpu, PointsGradKernel<T, kind.value, part.value, texels.value>,
+                                {plan.blocks, kThreads}, lookups, plan, pyramid, grad, out);
+              });
 }
 
 DIFFOPS_INSTANTIATE_LOOKUPS(Gpu, float)

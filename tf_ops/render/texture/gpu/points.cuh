@@ -117,7 +117,8 @@ struct Thread {
     in_image = exists ? point : 0, in_batch = image * lookups.points + in_image;
   }
 
-  __device__ __forceinline__ Point<T> Load(const Lookups<T>& lookups) {
+  template <class How>
+  __device__ __forceinline__ Point<T> Load(const Lookups<T>& lookups, const How& how) {
     PointValues<T> given = {};
     const T *at = lookups.at[image], *derivatives = lookups.derivatives[image];
     if constexpr (kKind == Kind::kCube) {
@@ -146,7 +147,7 @@ struct Thread {
       entry = lookups.Holds(index) ? index : -1, is_bad = index >= 0 && entry < 0;
       if (entry >= 0) levels = lookups.LevelsOf(entry);
     }
-    return Point<T>(lookups, kKind, given, entry >= 0, levels.base_width, levels.base_height,
+    return Point<T>(how, kKind, given, entry >= 0, levels.base_width, levels.base_height,
                     levels.count() - 1, entry);
   }
 
