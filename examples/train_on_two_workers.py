@@ -27,6 +27,10 @@ WORKERS, BATCH, SIDE, WIDTH = 2, 8, 8, 8
 STEPS, CHECKPOINT_EVERY, KILL_AFTER = 12, 4, 6
 
 
+def paint(fragments: diffops.render.Fragments, colors: tf.Tensor) -> tf.Tensor:
+    return diffops.render.interpolate(colors, fragments.faces, fragments)
+
+
 def make_model() -> keras.Model:
     """Reads a signal, draws a triangle from it, and looks at the drawing to predict two numbers."""
     layers, ops = diffops.layers, keras.ops
@@ -45,13 +49,21 @@ def make_model() -> keras.Model:
         ops.cast(blank, "int32") + np.array([[0, 1, 2]], np.int32),
     ]
     image = layers.Rasterise()(scene) + layers.Rasterise(antialias=True)(scene)
+    image = image + layers.Shade(paint, SIDE, SIDE, background=0.0)([scene[1], *scene[:1:-1]])
+    cameras = [blank + np.eye(4, dtype=np.float32)] * 2
+    mesh = diffops.render.Mesh(corners[:, :3], [[0, 1, 2]])
+    drawn = layers.Draw(mesh, SIDE, SIDE, name="draw")([*cameras, scene[1][..., :3]])
+    image = image + layers.DCNv2(WIDTH, padding="same", name="dcnv2")(drawn)
+    image = image + layers.DCNv3(groups=2, name="dcnv3")(image)
     image = image + layers.DCNv4(groups=2, name="dcnv4")(image)
     attention = layers.DeformableAttention(2, num_levels=1, num_points=2, name="attention")
     seen = attention(hidden, [image], 0.5 + 0.2 * moves[..., :2])
     model = keras.Model(signal, layers.InnerProduct(2, name="head")(ops.mean(seen, axis=1)))
     # Some weights start at zero, and would leave others without a gradient in so short a run.
     rng = np.random.default_rng(0)
-    model.set_weights([0.25 * rng.standard_normal(weight.shape) for weight in model.weights])
+    for weight in model.trainable_weights:
+        mean = 0.5 if weight.path.startswith("draw") else 0
+        weight.assign(mean + 0.25 * rng.standard_normal(weight.shape))
     return model
 
 
@@ -188,7 +200,8 @@ def launch(folder: Path, timeout: float) -> None:
             print(f"Worker {index} resumed from step: {saved['first']}")
             found = [saved[f"arr_{n}"] for n in range(len(expected))]
         differences.append(largest_difference(found, expected))
-    moves = [np.abs(a - b).max() for a, b in zip(expected, make_model().get_weights(), strict=True)]
+    pairs = zip(alone.trainable_weights, make_model().trainable_weights, strict=True)
+    moves = [np.abs(a - b).max() for a, b in pairs]
     print(f"Training moved every weight tensor by at least: {np.min(moves):.9f}")
     print(f"Largest difference from one uninterrupted device: {np.max(differences):.9f}")
 

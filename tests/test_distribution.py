@@ -36,12 +36,13 @@ def check_mirrored_fit(device):
     strategy = tf.distribute.MirroredStrategy(
         [f"{kind}:0", f"{kind}:1"], tf.distribute.ReductionToOneDevice()
     )
-    mirrored, expected = fit(strategy), fit(tf.distribute.get_strategy()).get_weights()
+    mirrored, alone = fit(strategy), fit(tf.distribute.get_strategy())
     for replica in range(2):
         copies = [weight.value.values[replica] for weight in mirrored.weights]
         assert all(copy.device.endswith(f"{kind}:{replica}") for copy in copies)
-        assert_all_close([copy.numpy() for copy in copies], expected, CLOSE)
-    for start, end in zip(example.make_model().get_weights(), expected, strict=True):
+        assert_all_close([copy.numpy() for copy in copies], alone.get_weights(), CLOSE)
+    starts = example.make_model().trainable_weights
+    for start, end in zip(starts, alone.trainable_weights, strict=True):
         assert np.abs(end - start).max() > 10 * CLOSE
 
 

@@ -51,7 +51,13 @@ class Warp(Portable):
         images, grid, grad = *self.inputs, self.grad
         run = partial(timer.run, **self.options, volume=grid.shape[-1] == 3)
         grid, grad = (x.reshape(len(x), -1, *x.shape[-2:]) for x in (grid, grad))
-        return run("GridSample", images, grid) + run("GridSampleGrad", images, grid, grad)
+        found = run("GridSample", images, grid) + run("GridSampleGrad", images, grid, grad)
+        # The op has rows of points, where a volume has slices of them.
+        shapes = images.shape, images.shape, self.inputs[1].shape
+        return [
+            x.reshape(y) if isinstance(x, np.ndarray) else x
+            for x, y in zip(found, shapes, strict=True)
+        ]
 
     def check(self, results: Sequence[np.ndarray]) -> None:
         """The last example's last rows, or all of it for the gradient to a small one."""

@@ -30,14 +30,14 @@ def _texture_list(draw):
     options = {"filter": "mipmap", "max_anisotropy": draw(3, 1, 16)}
 
     def function(*tensors):
-        uv, derivatives, bias, index = tensors[:4]
-        images = shaped(tensors[4:], [image, other])
+        uv, derivatives, bias, *images, index = tensors
+        images = shaped(images, [image, other])
         return render.texture(
             images, uv, uv_derivatives=derivatives, level_bias=bias, index=index, **options
         )
 
     index = draw.rng.integers(-1, 2, uv.shape[:-1])
-    return function, [uv, derivatives, draw.normal(*index.shape), index, image, other]
+    return function, [uv, derivatives, draw.normal(*index.shape), image, other, index]
 
 
 def _cube(draw):

@@ -15,7 +15,7 @@ void RequireImageLimits(Sizes& sizes, bool volume) {
   sizes.RequireAtMost("D", kMaxSide, "slices");
   sizes.RequireAtMost("H", kMaxSide, "rows");
   sizes.RequireAtMost("W", kMaxSide, "columns");
-  sizes.RequireAtMost("C", kMaxCount, "channels");
+  sizes.RequireAtMost("C", kMaxChannels, "channels");
   sizes.RequireAtMost("B", kMaxCount, "examples");
   sizes.Bind("H*W", Product(sizes["H"], sizes["W"]), "images");
   sizes.RequireAtMost("H*W", kMaxCount, "pixels");

@@ -14,7 +14,8 @@
 
 namespace diffops::resampling {
 
-constexpr int kMaxSide = 1 << 23;   // float32 counts half pixels exactly up to here.
+constexpr int kMaxSide = 1 << 23;  // float32 counts half pixels exactly up to here.
+constexpr int kMaxChannels = 1 << 27;
 constexpr int kMaxCount = 1 << 30;  // An example's pixels, a site's numbers, all rows of sites.
 
 enum class Mode { kBilinear, kNearest, kBicubic };

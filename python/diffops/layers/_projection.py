@@ -31,9 +31,10 @@ class Projection(keras.layers.Dense):
         self.precise, self.gradient_type = precise, gradient_type
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        """On many rows, XLA would pad the inputs and add the bias in passes of their own."""
+        # On many rows, XLA would pad the inputs and add the bias in passes of their own. Without
+        # XLA, a CPU would sum the bias's gradient in half precision.
         rows = math.prod(size or 1 for size in inputs.shape[:-1])
-        if rows < _MANY_ROWS or is_portable() or not is_compiling():
+        if is_portable() or not (rows >= _MANY_ROWS if is_compiling() else inputs.dtype.size == 2):
             return super().call(inputs)
         narrow = self.precise and self.gradient_type in ("float16", "bfloat16")
         kernel, *biases = (

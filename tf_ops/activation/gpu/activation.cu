@@ -145,7 +145,8 @@ void ActivationGrad(const Gpu& gpu, Activation activation, int64_t count, const 
 template <class T>
 void Backpropagate(const Gpu& gpu, const EpilogueGrad<T>& e) {
   auto* sums = static_cast<Wide<T>*>(gpu.scratch);
-  const int parts = EpilogueGradParts(e.rows, e.columns);
+  // Sums alone move so little that the adding of many parts would take as long.
+  const int parts = std::min(EpilogueGradParts(e.rows, e.columns), e.to ? 1024 : 512);
   WithPackCount<T>(e.columns % 16, [&](auto count) {
     const int across = 1 << CeilLog2(std::min<int64_t>(e.columns / count, kWarp));
     Launch(gpu, GradientOfColumns<T, count>, {CeilDiv(e.columns / count, across) * parts, kThreads},

@@ -17,13 +17,14 @@ __global__ void AddPartialSumsKernel(const Wide<T>* parts, int count, int64_t fi
   Wide<T> sum = 0;
   AwaitPreviousKernel();
   if (index < size) {
-#pragma unroll 8
+#pragma unroll 16
     for (int part = warp; part < count; part += warps) sum += parts[part * size + index];
   }
   of_warps[warp][lane] = sum;
   __syncthreads();
   if (warp > 0 || index >= size) return;
-  for (int other = 1; other < warps; ++other) sum += of_warps[other][lane];
+#pragma unroll
+  for (int other = 1; other < kWarp; ++other) sum += other < warps ? of_warps[other][lane] : 0;
   *(index < first_size ? first + index : second + (index - first_size)) = Narrow<T>(sum);
 }
 

@@ -21,12 +21,44 @@ bool FusesRelu(const Product& p) {
          kLaunchBytes;
 }
 
+// Hopper's TF32 instructions need both operands to run along the depth. Beside many rows, turning
+// the right one first is cheaper than what cuBLASLt does instead.
+template <class T>
+bool TurnsRight(const Product& p) {
+  return std::is_same_v<T, float> && !p.left_transposed && !p.right_transposed &&
+         p.depth % 4 == 0 && p.rows >= 8192 && p.rows >= 2 * int64_t{p.depth} && p.depth >= 128 &&
+         p.columns >= 32;
+}
+
+constexpr int kTurnRows = 8;
+
+// From [rows, columns] to [columns, rows], in tiles of kWarp on a side.
+template <class T>
+__global__ void __launch_bounds__(kWarp* kTurnRows)
+    TransposeKernel(const T* from, int rows, int columns, FastDivmod across, T* to) {
+  __shared__ T tile[kWarp][kWarp + 1];
+  int top = blockIdx.x;
+  const int left = across.Divmod(top) * kWarp, lane = threadIdx.x % kWarp;
+  top *= kWarp;
+#pragma unroll
+  for (int i = threadIdx.x / kWarp; i < kWarp; i += kTurnRows) {
+    if (top + i < rows && left + lane < columns)
+      tile[i][lane] = from[int64_t{top + i} * columns + left + lane];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = threadIdx.x / kWarp; i < kWarp; i += kTurnRows) {
+    if (top + lane < rows && left + i < columns)
+      to[int64_t{left + i} * rows + top + lane] = tile[lane][i];
+  }
+}
+
 }  // namespace
 
 template <class T>
 int64_t ProductScratch(const Gpu&, const Product& p) {
   return std::max<int64_t>(
-      kBlasWorkspace,
+      kBlasWorkspace + TurnsRight<T>(p) * int64_t{p.depth} * p.columns * sizeof(T),
       int64_t{activation::EpilogueGradParts(p.depth, p.sums())} * p.sums() * sizeof(Wide<T>));
 }
 
@@ -49,6 +81,14 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
                      operands.result,
                      summed ? left_over.bias : operands.sums,
                      relu};
+    if (TurnsRight<T>(p) && gpu.tf32 && RunsCodeFor(900)) {
+      T* turned = reinterpret_cast<T*>(static_cast<char*>(gpu.scratch) + kBlasWorkspace);
+      const int across = CeilDiv(p.columns, kWarp);
+      Launch(gpu, TransposeKernel<T>,
+             {int64_t{across} * CeilDiv(p.depth, kWarp), kWarp * kTurnRows}, operands.right,
+             p.depth, p.columns, FastDivmod(across), turned);
+      call.right = turned, call.product.right_transposed = true;
+    }
     const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
     const bool uses_blas = BlasTakes(kTypeOf<T>, RunsCodeFor(800));
     if (uses_blas && may_fuse && TryBlas(gpu, call)) {

@@ -37,17 +37,17 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
       for (int k = 0; k < P::kCorners; ++k) {
         if (out.positions && p.stencil.Inside(k))
-          values[k] = Values::Load(in.images + p.ValueAt(p.pixels[k], c));
+          values[k] = Values::Load(p.ValueAt(in.images, p.pixels[k], c));
       }
 #pragma unroll
       for (int k = 0; k < P::kCorners; ++k) {
         if (!out.to_images || !p.stencil.Inside(k)) continue;
         const A share = p.stencil.Share(k, p.weight);
         if constexpr (kPack == 4) {
-          sums.AddFour(p.ValueAt(p.pixels[k], c),
+          sums.AddFour(p.IndexAt(p.pixels[k], c),
                        {share * grad[0], share * grad[1], share * grad[2], share * grad[3]});
         } else {
-          sums.Add(p.ValueAt(p.pixels[k], c), share * grad[0]);
+          sums.Add(p.IndexAt(p.pixels[k], c), share * grad[0]);
         }
       }
       A blend[kPack] = {};
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll 1
           for (int c = p.first_channel; p.stencil.Inside(k) && c < p.end_channel;
                c += (c + 1) % kPack ? 1 : (kPack << t.log_lanes) - kPack + 1) {
-            out.subtotals.Take(sums.sums + p.ValueAt(p.pixels[k], c));
+            out.subtotals.Take(sums.sums + p.IndexAt(p.pixels[k], c));
           }
         }
       }

@@ -16,7 +16,7 @@ __device__ __forceinline__ void Gather(const P& p, const int (&pixels)[kCorners]
 #pragma unroll
   for (int n = 0; n < kCorners * kLoads; ++n) {
     const int k = n / kLoads, i = n % kLoads;
-    if (pixels[k] >= 0) values[k][i] = Values::Load(images + p.ValueAt(pixels[k], channel) + i);
+    if (pixels[k] >= 0) values[k][i] = Values::Load(p.ValueAt(images, pixels[k], channel) + i);
   }
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
@@ -31,7 +31,9 @@ __device__ __forceinline__ void Gather(const P& p, const int (&pixels)[kCorners]
 
 // The lanes of a window each place one tap, and then take those in turn together.
 template <class T, int kAxes, int kWidth, bool kWindowed, int kPack>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 || kAxes * kWidth > 4 ? 1
+                                               : kWindowed                          ? 4
+                                                                                    : 6)
     SampleKernel(const __grid_constant__ Resampling s, const __grid_constant__ Tiling<Wide<T>> t,
                  Inputs<T> in, T* __restrict__ samples) {
   Point<T, kAxes, kWidth, kWindowed> p(s, t, kPack);
@@ -41,7 +43,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   for (int first = 0; first < t.steps && p.Enter(first); first += together) {
     p.Place(in, kWindowed ? min(first + p.lane, t.steps - 1) : first);
 #pragma unroll 1
-    for (int i = 0; i < min(together, t.steps - first); ++i) {
+    for (int i = 0; i < (kWindowed ? min(together, t.steps - first) : 1); ++i) {
       int pixels[kCorners];
       Wide<T> shares[kCorners];
 #pragma unroll
@@ -68,8 +70,8 @@ void Sample(const Gpu& gpu, const Resampling& s, Inputs<T> in, Part part, T* sam
   if (s.site_size() == 0) return;
   WithStencil(s, [&](auto axes, auto width, auto windowed) {
     const auto launch = [&](auto pack) {
-      const int lanes = pack == 1 ? kWarp : Knob("LANES", 16);
-      const Tiling<Wide<T>> tiling(s, part, pack, lanes, lanes * pack * Knob("ROUNDS", 1));
+      const int lanes = pack == 1 ? kWarp : 16;
+      const Tiling<Wide<T>> tiling(s, part, pack, lanes, lanes * pack * (s.windowed ? 2 : 1));
       Launch(gpu, SampleKernel<T, axes.value, width.value, windowed.value, pack.value>,
              tiling.grid(), s, tiling, in, samples);
     };

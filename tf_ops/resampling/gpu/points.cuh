@@ -10,11 +10,6 @@ namespace diffops::resampling {
 
 constexpr int kMaxThreads = 256;
 
-inline int Knob(const char* name, int usual) {
-  const char* x = getenv(name);
-  return x ? atoi(x) : usual;
-}  // KNOB
-
 // Whether runs of `count` channels lie together in the images and in the samples.
 inline bool RunsDivideBy(const Resampling& s, int count) {
   return s.channels / s.groups % count == 0 && (!s.windowed || s.product_channels % count == 0);
@@ -41,7 +36,7 @@ struct Tiling {
     while (lanes < kWarp && part.count * s.groups * slices * lanes < (1 << 17)) lanes *= 2;
     log_lanes = CeilLog2(std::min(lanes, CeilDiv(slice_channels, pack)));
     first_line = part.first / columns, end_line = CeilDiv(part.first + part.count, columns);
-    threads = s.windowed ? kMaxThreads : kMaxThreads / 2;
+    threads = log_lanes > 2 || s.windowed ? kMaxThreads : kMaxThreads / 2;
     const int log_sites = CeilLog2(threads) - log_lanes, lines = end_line - first_line;
     steps = s.windowed ? s.taps() : part.count << log_lanes >= (1 << 21) && lines >= 64 ? 2 : 1;
     // A tile is about square, within the sites that there are.
@@ -112,7 +107,13 @@ struct Point {
     FindPixels(s_, t_, in.positions + number * kAxes, centres);
   }
 
-  __device__ __forceinline__ int64_t ValueAt(int pixel, int channel) const {
+  // In the images, or in an array like them.
+  template <class Number>
+  __device__ __forceinline__ Number* ValueAt(Number* images, int pixel, int channel) const {
+    return RowOf(images + (first_value + channel), pixel, s_.channels * sizeof(Number));
+  }
+
+  __device__ __forceinline__ int64_t IndexAt(int pixel, int channel) const {
     return first_value + channel + int64_t{pixel} * s_.channels;
   }
 

@@ -12,7 +12,7 @@ struct CandidateTable {
   static constexpr int kSize = 320, kWords = kSize / kWarp;
   int face[kSize];
   float near[kSize];
-  uint16_t box[kSize];    // A bit for each of the tile's columns, then for each of its rows.
+  unsigned box[kSize];    // A bit for each of the tile's pixels that it may touch.
   uint16_t order[kSize];  // By buckets of depth.
   union {
     int bucket_ends[kWarp];
@@ -75,7 +75,7 @@ class Candidates {
   __device__ __forceinline__ int left() const { return pixel_.x & -kWarpTileWidth; }
   __device__ __forceinline__ int top() const { return pixel_.y & -kWarpTileHeight; }
 
-  // Reads place i of the long list. Returns its box in the tile, or 0 if it misses that.
+  // Reads place i of the long list. Returns the pixels of the tile that it may touch.
   __device__ __forceinline__ unsigned Read(int i, Extent& extent) const {
     int level = 0;
     for (unsigned rest = levels_; rest;) {
@@ -93,16 +93,41 @@ class Candidates {
     const unsigned columns = between(box.left - left(), box.right - left(), kWarpTileWidth);
     const unsigned rows = between(box.top - top(), box.bottom - top(), kWarpTileHeight);
     if (!columns || !rows) return 0;
-    const T half_x = scene_.columns.inverse, half_y = scene_.rows.inverse;  // Of a pixel.
-    const bool is_large = (box.right - box.left) * (box.bottom - box.top) > 128;
-    if (is_large &&
-        !MayCover(LoadFace(pixel_.mesh, extent.face),
-                  scene_.X(left()) + (kWarpTileWidth - 1) * half_x,
-                  scene_.Y(top()) - (kWarpTileHeight - 1) * half_y,
-                  T(kWarpTileWidth + 0.02) * half_x, T(kWarpTileHeight + 0.02) * half_y)) {
-      return 0;
+    return columns * 0x01010101 & (rows * 0x00204081 & 0x01010101) * 0xff &
+           InsideEdges(LoadFace(pixel_.mesh, extent.face));
+  }
+
+  // A lane rules out here, for all 32 pixels, what each of their lanes would otherwise probe in
+  // vain.
+  __device__ __forceinline__ unsigned InsideEdges(const Corners<T>& c) const {
+    static_assert(kWarpTileWidth == 8 && kWarpTileHeight == 4);
+    const Edges<T> edges(c, scene_.X(left()), scene_.Y(top()));
+    const T determinant = Dot(edges.e, c.w), sign = determinant < 0 ? -1 : 1;
+    T size[3], first[kWarpTileHeight] = {}, end[kWarpTileHeight] = {8, 8, 8, 8};
+#pragma unroll
+    for (int i = 0; i < 3; ++i) size[i] = Abs(c.x[i]) + Abs(c.y[i]) + Abs(c.w[i]);
+    T doubt = 0;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      const T rounding = T(1e-6) * size[(i + 1) % 3] * size[(i + 2) % 3];
+      const T across = sign * edges.SlopeX(c, i) * (2 * scene_.columns.inverse);
+      const T down = sign * edges.SlopeY(c, i) * (-2 * scene_.rows.inverse);
+      const T most = sign * edges.e[i] + T(0.52) * (Abs(across) + Abs(down)) + rounding;
+      const T scale = -Reciprocal(Abs(across) > T(1e-30) ? across : T(1e-30));
+      doubt += rounding * Abs(c.w[i]);
+#pragma unroll
+      for (int y = 0; y < kWarpTileHeight; ++y) {
+        const T column = MulAdd(down, T(y), most) * scale;
+        scale < 0 ? first[y] = Max(first[y], column) : end[y] = Min(end[y], column + 1);
+      }
     }
-    return columns | rows << kWarpTileWidth;
+    unsigned inside = 0;
+#pragma unroll
+    for (int y = 0; y < kWarpTileHeight; ++y) {
+      const int from = -Floor(-Min(first[y], T(8))), to = Max(end[y], T(0));
+      inside |= ((1u << to) - 1 & -(1u << from)) << 8 * y;
+    }
+    return Abs(determinant) > doubt ? inside : kAllLanes;
   }
 
   // A counting sort, with a bucket for each lane. A few faces are left as they are, in one bucket.
@@ -139,19 +164,14 @@ class Candidates {
   __device__ __forceinline__ void Distribute() {
     DIFFOPS_NO_UNROLL
     for (int first = 0; first < count_; first += kWarp) {
-      const unsigned box = first + lane() < count_ ? table_.box[table_.order[first + lane()]] : 0;
-      unsigned in_column = 0, in_row = 0;
+      unsigned bits = first + lane() < count_ ? table_.box[table_.order[first + lane()]] : 0;
 #pragma unroll
-      for (int x = 0; x < kWarpTileWidth; ++x) {
-        const unsigned lanes = __ballot_sync(kAllLanes, box >> x & 1);
-        if (x == lane() % kWarpTileWidth) in_column = lanes;
+      for (unsigned step = kWarp / 2, low = 0xffff; step; step /= 2, low ^= low << step) {
+        const unsigned other = __shfl_xor_sync(kAllLanes, bits, step);
+        bits =
+            lane() & step ? bits & ~low | other >> step & low : bits & low | (other & low) << step;
       }
-#pragma unroll
-      for (int y = 0; y < kWarpTileHeight; ++y) {
-        const unsigned lanes = __ballot_sync(kAllLanes, box >> (kWarpTileWidth + y) & 1);
-        if (y == lane() / kWarpTileWidth) in_row = lanes;
-      }
-      table_.wanted[first / kWarp][lane()] = in_column & in_row;
+      table_.wanted[first / kWarp][lane()] = bits;
     }
     word_ = -1, bits_ = 0;
   }

@@ -84,7 +84,7 @@ __device__ __forceinline__ Shares FindBorders(const TiledScene<T>& scene, const 
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 6 : 1)
     BordersKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
   const Pixel<T> at(scene);
   const bool needs = at.exists && NeedsSamples(out.shares[at.p] = FindBorders(scene, at, out));

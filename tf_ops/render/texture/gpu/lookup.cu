@@ -160,8 +160,7 @@ template <class T, class Launcher>
 void WithPyramid(const Gpu& gpu, const Lookups<T>& lookups, const T* image, Launcher launch) {
   Arena arena(gpu.scratch);
   const PyramidScratch<T> pyramid(lookups, const_cast<T*>(image), arena);
-  pyramid.template Repitch<true>(gpu, image, pyramid.base);
-  RunLevels<true>(gpu, lookups, pyramid);
+  pyramid.Build(gpu, lookups, image);
   WithKind(lookups, [&](auto kind) {
     WithPartSize<T>(pyramid.pitch, [&](auto part) {
       const bool colors =

@@ -1,5 +1,6 @@
-// Makes a mipmap's levels by box filtering, and takes their gradients back down. Each large level
-// has a launch, and one block takes all the small ones of a texture. It also pads texels.
+// Makes a mipmap's levels by box filtering, and takes their gradients back down. Levels that halve
+// exactly are made five at a time. Each other large one has a launch, and one block takes all the
+// small ones of a texture. It also pads texels.
 #pragma once
 
 #include "tf_ops/render/texture/gpu/points.cuh"
@@ -52,8 +53,9 @@ __global__ void __launch_bounds__(kLevelThreads)
   }
 }
 
+// Leaves out the steps to the first `made` levels above the base.
 template <bool kUpwards, class T>
-void RunLevels(const Gpu& gpu, const Lookups<T>& lookups, Pyramid<T> pyramid) {
+void RunLevels(const Gpu& gpu, const Lookups<T>& lookups, Pyramid<T> pyramid, int made = 0) {
   const int64_t sheets = lookups.textures * lookups.faces() * lookups.entry_count;
   if (!lookups.upper_texels || !sheets) return;
   WithPartSize<T>(pyramid.pitch, [&](auto part) {
@@ -65,7 +67,7 @@ void RunLevels(const Gpu& gpu, const Lookups<T>& lookups, Pyramid<T> pyramid) {
       return texels * (pyramid.pitch / part);
     };
     const int count = lookups.is_list ? CeilLog2(kMaxTextureSide) + 1 : lookups.levels.count();
-    int small = 1;
+    int small = 1 + made;
     while (small < count && work(small) > kSmallLevel) ++small;
     const auto launch = [&](int step) {
       const int64_t blocks =
@@ -75,8 +77,56 @@ void RunLevels(const Gpu& gpu, const Lookups<T>& lookups, Pyramid<T> pyramid) {
                        step == small && work(step) > kThreads ? kLevelThreads : kThreads},
                       lookups, step, step == small ? count : step + 1, FastDivmod(blocks), pyramid);
     };
-    for (int i = 0; i < small; ++i) launch(kUpwards ? 1 + i : small - i);
+    for (int i = made; i < small; ++i) launch(kUpwards ? 1 + i : small - i);
   });
+}
+
+constexpr int kTileLevels = 5, kTileThreads = 16;  // The latter are those of a side.
+
+// Makes `count` levels above `level` at once, for texels of four floats and sides that halve
+// exactly. A block takes a tile of one face. If `unpadded` is not null, it pads the base from that.
+template <class T>
+__global__ void __launch_bounds__(kTileThreads* kTileThreads)
+    TileLevelsKernel(const __grid_constant__ Lookups<T> lookups, int level, int count,
+                     FastDivmod across, FastDivmod down, const T* unpadded, Pyramid<T> pyramid) {
+  __shared__ Four<T> tile[kTileThreads][kTileThreads];
+  LetNextKernelStart();
+  int sheet = blockIdx.x;
+  const int x = threadIdx.x % kTileThreads, y = threadIdx.x / kTileThreads;
+  const int tile_x = across.Divmod(sheet), tile_y = down.Divmod(sheet);
+  const auto at = [&](int step, int column, int row) -> Four<T>* {
+    const int side = 2 * kTileThreads >> step, own = level + step;
+    column += tile_x * side, row += tile_y * side;
+    const int width = lookups.levels.width(own), height = lookups.levels.height(own);
+    if (column >= width || row >= height) return nullptr;
+    auto* start = pyramid.template Level<false>(lookups, sheet / lookups.faces(), own);
+    return reinterpret_cast<Four<T>*>(start) +
+           (int64_t{sheet % lookups.faces()} * height + row) * width + column;
+  };
+  AwaitPreviousKernel();
+  Four<T> finer[4] = {};
+#pragma unroll
+  for (int n = 0; n < 4; ++n) {
+    Four<T>* texel = at(0, 2 * x + n % 2, 2 * y + n / 2);
+    if (!texel) continue;
+    const T* three = unpadded + 3 * (texel - reinterpret_cast<Four<T>*>(pyramid.base));
+    finer[n] = unpadded ? Four<T>{__ldg(three), __ldg(three + 1), __ldg(three + 2), 0} : *texel;
+    if (unpadded) *texel = finer[n];
+  }
+  for (int step = 1, side = kTileThreads; step <= count; ++step, side /= 2) {
+    if (x < side && y < side) {
+      Four<T> sum = {};
+#pragma unroll
+      for (int n = 0; n < 16; ++n) sum.at[n % 4] += T(0.25) * finer[n / 4].at[n % 4];
+      tile[y][x] = sum;
+      if (Four<T>* texel = at(step, x, y)) *texel = sum;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; 2 * x < side && 2 * y < side && n < 4; ++n)
+      finer[n] = tile[2 * y + n / 2][2 * x + n % 2];
+    __syncthreads();
+  }
 }
 
 // Copies texels of three numbers to texels of four, or back.
@@ -106,6 +156,25 @@ struct PyramidScratch : Pyramid<T> {
     upper_elements = lookups.textures * lookups.upper_texels * this->pitch;
     this->base = is_padded ? arena.Take<T>(base_elements) : image;
     this->upper = arena.Take<T>(upper_elements);
+  }
+
+  // Makes the padded copy and the levels.
+  void Build(const Gpu& gpu, const Lookups<T>& lookups, const T* image) const {
+    const Levels& levels = lookups.levels;
+    const bool by_tiles =
+        std::is_same_v<T, float> && this->pitch == 4 && !lookups.is_list && upper_elements;
+    const int exact = by_tiles ? __builtin_ctz(levels.base_height | levels.base_width) : 0;
+    if (!exact) Repitch<true>(gpu, image, this->base);
+    for (int level = 0; level < exact; level += kTileLevels) {
+      const int across = CeilDiv(levels.width(level), 2 * kTileThreads);
+      const int down = CeilDiv(levels.height(level), 2 * kTileThreads);
+      LaunchDependent(
+          gpu, TileLevelsKernel<T>,
+          {lookups.textures * lookups.faces() * across * down, kTileThreads * kTileThreads},
+          lookups, level, std::min(exact - level, kTileLevels), FastDivmod(across),
+          FastDivmod(down), is_padded && level == 0 ? image : nullptr, Pyramid<T>(*this));
+    }
+    RunLevels<true>(gpu, lookups, *this, exact);
   }
 
   template <bool kPads>
