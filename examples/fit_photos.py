@@ -67,7 +67,7 @@ def draw(
 
 
 def fit(model: Model, shots: Sequence[tf.Tensor], steps: int) -> None:
-    shaping = UniformAdam(0.02, steps)
+    shaping = UniformAdam(0.03, steps)
     painting = keras.optimizers.Adam(
         keras.optimizers.schedules.CosineDecay(0.004, steps), epsilon=1e-7
     )
@@ -79,9 +79,9 @@ def fit(model: Model, shots: Sequence[tf.Tensor], steps: int) -> None:
             drawn = draw(mesh, views, projections, pictures)
             # Colours count where both show the object, so a hole in a mask paints nothing black.
             colors = drawn[..., :3] * pictures[..., 3:4] - pictures[..., :3] * drawn[..., 3:]
-            loss = tf.reduce_mean(abs(colors)) + tf.reduce_mean(
-                (drawn[..., 3] - pictures[..., 3]) ** 2
-            )
+            loss = 0.5 * tf.reduce_mean(abs(colors))
+            loss += tf.reduce_mean((drawn[..., 3] - pictures[..., 3]) ** 2)
+            loss += 0.04 * render.normal_consistency_loss(mesh.points, mesh.faces)
         to_shape, to_levels = tape.gradient(loss, [model.shape.variable, model.levels])
         shaping.apply([to_shape], [model.shape.variable])
         painting.apply(to_levels, model.levels)
@@ -103,7 +103,7 @@ def main() -> None:
         help="with a transforms.json or a COLMAP model. A photograph's mask is its alpha, or the "
         "picture of its name in masks/",
     )
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--size", type=int, default=256, help="of the training views, in pixels")
     parser.add_argument("--output", type=Path, default=Path("out"), help="a folder (default: out)")
     args = parser.parse_args()

@@ -70,8 +70,12 @@ void Sample(const Gpu& gpu, const Resampling& s, Inputs<T> in, Part part, T* sam
   if (s.site_size() == 0) return;
   WithStencil(s, [&](auto axes, auto width, auto windowed) {
     const auto launch = [&](auto pack) {
-      const int lanes = pack == 1 ? kWarp : 16;
-      const Tiling<Wide<T>> tiling(s, part, pack, lanes, lanes * pack * (s.windowed ? 2 : 1));
+      int lanes = pack == 1 ? kWarp : 16, turns = s.windowed ? 2 : 1;
+      if (pack == 1 && !s.windowed) {
+        // Each lane places the point anew, so it takes several channels for that cost.
+        turns = 4, lanes = std::min(1 << CeilLog2(CeilDiv(s.channels, turns)), kWarp);
+      }
+      const Tiling<Wide<T>> tiling(s, part, pack, lanes, lanes * pack * turns);
       Launch(gpu, SampleKernel<T, axes.value, width.value, windowed.value, pack.value>,
              tiling.grid(), s, tiling, in, samples);
     };
