@@ -5,12 +5,19 @@ watch: [README.md, CHANGELOG.md, python]
 
 nav:
   - index.md
-  - Ops:
+  - Rendering:
+      - meshes.md
+      - render.md
+      - smooth-edges.md
       - rasterise.md
       - antialias.md
-      - render.md
-      - deformable-attention.md
+  - Sampling:
+      - deformable.md
+      - grid-sample.md
+      - dcnv2.md
       - dcnv4.md
+      - deformable-attention.md
+  - Products:
       - conv1d.md
       - inner-product.md
       - int8.md
@@ -26,7 +33,6 @@ nav:
       - api/dirt.md
   - Details:
       - what-works-where.md
-      - deformable.md
       - rasterise-gradient.md
       - benchmarks.md
   - Developing:
