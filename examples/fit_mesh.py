@@ -42,7 +42,7 @@ def main() -> None:
         help="an OBJ, glTF, GLB, PLY or STL file. If it has UVs and no texture, a .png of "
         "its name is that (default: a toy fox)",
     )
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--size", type=int, default=128, help="of the training views, in pixels")
     parser.add_argument("--output", type=Path, default=Path("out"), help="a folder (default: out)")
     args = parser.parse_args()

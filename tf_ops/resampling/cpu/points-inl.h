@@ -58,8 +58,9 @@ DIFFOPS_INLINE void ForEachChannel(int count, Body body) {
   }
 }
 
-// Goes through the points of some sites of one example, a vector at a time.
-template <class T, int kAxes, int kWidth, bool kWindowed>
+// Goes through the points of some sites of one example, a vector at a time. kChannels is the number
+// of channels if those are so few that loops over them should unroll, and otherwise 0.
+template <class T, int kAxes, int kWidth, bool kWindowed, int kChannels = 0>
 class Points {
   using A = Wide<T>;
   using V = Lanes<A>;
@@ -80,7 +81,7 @@ class Points {
         in_(in),
         order_(s),
         group_channels_(s.channels / s.groups),
-        run_(kWindowed ? std::gcd(group_channels_, s.product_channels) : s.channels) {
+        run_(kWindowed ? std::gcd(group_channels_, s.product_channels) : 1) {
     const int64_t each = int64_t{s.groups} * s.taps(), line = sites.first / s.columns;
     first = sites.first * each, end_ = first + sites.count * each;
     first_pixel = line / s.rows * s.pixels(), x_ = sites.first % s.columns, y_ = line % s.rows;
@@ -90,12 +91,18 @@ class Points {
 
   DIFFOPS_INLINE static int AxisAt(int index) { return kWindowed ? 1 - index : index; }
 
+  DIFFOPS_INLINE int channels() const { return kChannels ? kChannels : s_.channels; }
+
   // Returns whether there were more.
   DIFFOPS_INLINE bool Next() {
     first += count, count = std::min<int64_t>(V::kCount, end_ - first);
     if (count == 0) return false;
     A centres[3][V::kCount] = {}, last[kAxes * V::kCount] = {};
-    for (int i = 0; i < count; ++i) Step(i, centres[0][i], centres[1][i]);
+    if constexpr (kWindowed) {
+      for (int i = 0; i < count; ++i) Step(i, centres[0][i], centres[1][i]);
+    } else {
+      samples_[0] = sample_, sample_ += int64_t{count} * channels();
+    }
     const A* given = in_.positions + first * kAxes;
     if (count < V::kCount) std::copy_n(given, count * kAxes, last), given = last;
     V at[3];
@@ -127,37 +134,51 @@ class Points {
   // Calls body(Channels, channel, sample) over the channels of a lane's point.
   template <class Body>
   DIFFOPS_INLINE void ForEachSample(int i, Body body) const {
-    const int start = kWindowed ? first_channels_[i] : 0, end = start + group_channels_;
+    if constexpr (!kWindowed) {
+      const int64_t sample = samples_[0] + int64_t{i} * channels();
+      return ForEachChannel<T>(channels(),
+                               [&](auto lanes, int c) HWY_ATTR { body(lanes, c, sample + c); });
+    }
+    const int start = first_channels_[i], end = start + group_channels_;
     for (int run = start; run < end; run += run_) {
-      const int64_t sample = samples_[i] + (kWindowed ? order_(taps_[i], run) : 0);
+      const int64_t sample = samples_[i] + order_(taps_[i], run);
       ForEachChannel<T>(run_,
                         [&](auto lanes, int c) HWY_ATTR { body(lanes, run + c, sample + c); });
     }
+  }
+
+  // Whether a lane has a corner whose pixel has `bits` within `mask`.
+  DIFFOPS_INLINE bool Touches(int mask, int bits) const {
+    const hn::Rebind<int32_t, typename V::Tag> ints;
+    auto found = hn::MaskFalse(ints);
+    DIFFOPS_UNROLL
+    for (int k = 0; k < kCorners; ++k) {
+      const auto own = hn::And(hn::LoadU(ints, pixels[k]), hn::Set(ints, mask));
+      found = hn::Or(found, hn::Eq(own, hn::Set(ints, bits)));
+    }
+    return !hn::AllFalse(ints, found);
   }
 
   // Finds each corner's channels. One that is outside reads `zeros`.
   DIFFOPS_INLINE void FindRows(int i, const T* zeros, const T* (&rows)[kCorners]) const {
     DIFFOPS_UNROLL
     for (int k = 0; k < kCorners; ++k) {
-      rows[k] = pixels[k][i] < 0 ? zeros : in_.images + (first_pixel + pixels[k][i]) * s_.channels;
+      rows[k] = pixels[k][i] < 0 ? zeros : in_.images + (first_pixel + pixels[k][i]) * channels();
     }
   }
 
  private:
   DIFFOPS_INLINE void Step(int i, A& centre_x, A& centre_y) {
-    samples_[i] = sample_;
-    if constexpr (kWindowed) {
-      const Window &across = s_.windows[0], &down = s_.windows[1];
-      centre_x = across.Centre(x_, tap_x_), centre_y = down.Centre(y_, tap_y_);
-      taps_[i] = tap_y_ * across.taps + tap_x_, first_channels_[i] = group_ * group_channels_;
-      const auto wraps = [](int& counter, int size) {
-        return (counter = counter + 1 == size ? 0 : counter + 1) == 0;
-      };
-      if (!(wraps(tap_x_, across.taps) && wraps(tap_y_, down.taps) && wraps(group_, s_.groups)))
-        return;
-      y_ += wraps(x_, s_.columns);
+    const Window &across = s_.windows[0], &down = s_.windows[1];
+    centre_x = across.Centre(x_, tap_x_), centre_y = down.Centre(y_, tap_y_);
+    samples_[i] = sample_, taps_[i] = tap_y_ * across.taps + tap_x_;
+    first_channels_[i] = group_ * group_channels_;
+    const auto wraps = [](int& counter, int size) {
+      return (counter = counter + 1 == size ? 0 : counter + 1) == 0;
+    };
+    if (wraps(tap_x_, across.taps) && wraps(tap_y_, down.taps) && wraps(group_, s_.groups)) {
+      y_ += wraps(x_, s_.columns), sample_ += s_.site_size();
     }
-    sample_ += kWindowed ? s_.site_size() : s_.channels;
   }
 
   const Resampling s_;

@@ -80,7 +80,7 @@ void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, con
           }
         }
       });
-      const bool has_whole = sizeof(T) == 2 || s.channels >= V::kCount;
+      const bool has_whole = sizeof(T) == 2 || p.channels() >= V::kCount;
       DIFFOPS_UNROLL
       for (int k = 0; k < P::kCorners; ++k)
         sums[k][i] = has_whole ? rest[k] + whole[k].Sum() : rest[k];
@@ -107,19 +107,25 @@ void Scatter(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const
   const int64_t work = part.count * s.taps() * (s.channels + 8), grain = examples * 65536 / work;
   const int bands =
       work < 65536 ? 1 : 1 << CeilLog2(std::min<int64_t>(CeilDiv(cpu.threads, examples), 8));
-  const int shift = CeilLog2(
-      std::min<int64_t>(int64_t{8} * s.pixels() / s.sizes[s.axes - 1], s.pixels() / bands));
+  // Where a band is far taller than a point moves, most vectors lie in one band alone.
+  const int64_t row = s.pixels() / s.sizes[s.axes - 1];
+  const int64_t reached = double(std::min(part.count, each)) / each * s.pixels();
+  const int shift =
+      CeilLog2(std::min<int64_t>(std::max(8 * row, reached / 4 / bands), s.pixels() / bands));
+  const int mask = unsigned(bands - 1) << shift | 1u << 31;  // A pixel outside is in no band.
   cpu.ParallelRanges(examples * bands, grain, [&](int64_t task, int64_t last) HWY_ATTR {
     for (Subtotals<Wide<T>> subtotals; task < last; ++task, subtotals.AddBack()) {
       const int64_t example = first + task / bands, begin = std::max(example * each, part.first);
-      const int band = task % bands;
+      const int band = task % bands << shift;
       const Part sites = {begin, std::min((example + 1) * each, end) - begin};
       for (P p(s, in, sites, part.first); p.Next();) {
+        if (!p.Touches(mask, band)) continue;
         const auto for_own_corners = [&](int i, auto body) HWY_ATTR {
+          DIFFOPS_UNROLL
           for (int k = 0; k < P::kCorners; ++k) {
             const int pixel = p.pixels[k][i];
-            if (pixel < 0 || (pixel >> shift & (bands - 1)) != band) continue;
-            body(sums + (p.first_pixel + pixel) * s.channels, p.shares[k][i]);
+            if ((pixel & mask) != band) continue;
+            body(sums + (p.first_pixel + pixel) * p.channels(), p.shares[k][i]);
           }
         };
         for (int i = 0; i < p.count; ++i) {
@@ -140,18 +146,30 @@ void Scatter(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const
   });
 }
 
+// Calls body with a null pointer to the Points for the sizes.
+template <class T, class Body>
+void WithPoints(const Resampling& s, Body body) {
+  WithStencil(s, [&](auto axes, auto width, auto windowed) {
+    if constexpr (sizeof(T) == 4 && !windowed.value && axes.value * width.value == 4) {
+      if (s.channels == 1) return body(static_cast<Points<T, 2, 2, false, 1>*>(nullptr));
+      if (s.channels == 3) return body(static_cast<Points<T, 2, 2, false, 3>*>(nullptr));
+    }
+    body(static_cast<Points<T, axes.value, width.value, windowed.value>*>(nullptr));
+  });
+}
+
 template <class T>
 void SamplePart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* samples) {
-  WithStencil(s, [&](auto axes, auto width, auto windowed) {
-    Gather<Points<T, axes.value, width.value, windowed.value>>(cpu, s, in, part, samples);
+  WithPoints<T>(s, [&](auto* tag) {
+    Gather<std::remove_pointer_t<decltype(tag)>>(cpu, s, in, part, samples);
   });
 }
 
 template <class T>
 void GradOfPart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
                 Gradients<T> to, Wide<T>* sums) {
-  WithStencil(s, [&](auto axes, auto width, auto windowed) {
-    using P = Points<T, axes.value, width.value, windowed.value>;
+  WithPoints<T>(s, [&](auto* tag) {
+    using P = std::remove_pointer_t<decltype(tag)>;
     if (to.positions) PointGrad<P>(cpu, s, in, part, grads, to);
     if (sums) Scatter<P>(cpu, s, in, part, grads, sums);
   });
