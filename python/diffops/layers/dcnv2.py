@@ -99,9 +99,9 @@ class DCNv2(CoordinateLayer, PortedLayer):
         if not isinstance(conv, keras.layers.Conv2D) or not conv.built:
             raise ValueError(f"`conv` must be a built Conv2D, got {conv!r}.")
         config = {k: x for k, x in conv.get_config().items() if "lora" not in k}
-        layer, shape = cls.from_config(config | options), [None] * 4
-        shape[layer._channel_axis] = conv.kernel.shape[2] * conv.groups
-        layer.build(shape)
+        layer, width = cls.from_config(config | options), conv.kernel.shape[2] * conv.groups
+        first = layer.data_format == "channels_first"
+        layer.build((None, width, None, None) if first else (None, None, None, width))
         layer.kernel.assign(conv.kernel)
         if conv.use_bias:
             layer.bias.assign(conv.bias)
