@@ -93,8 +93,8 @@ def train(
 
     def replica_step(signals: tf.Tensor, targets: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
-            # The replicas' gradients are summed, so each divides by the whole batch.
-            loss = tf.reduce_sum((model(signals, training=True) - targets) ** 2) / BATCH
+            # The replicas' gradients are summed, so each divides by the whole batch's outputs.
+            loss = tf.reduce_sum((model(signals, training=True) - targets) ** 2) / (2 * BATCH)
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
     @tf.function
