@@ -25,7 +25,10 @@ def visual_hull(photos: Sequence[Photo]) -> trimesh.Trimesh:
     cells, quads = surface_nets(np.pad(inside, 1))
     faces = quads[:, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3)
     hull = trimesh.Trimesh(grid[0, 0, 0] + spacing * (cells - 0.5), faces, process=False)
-    return trimesh.smoothing.filter_taubin(hull, nu=0.53, iterations=20)
+    # trimesh's own weights pull a point towards the origin where the surface touches itself.
+    neighbours = (hull.edges_sparse + hull.edges_sparse.T).astype(float)
+    means = neighbours.multiply(1 / neighbours.sum(1).reshape(-1, 1))
+    return trimesh.smoothing.filter_taubin(hull, nu=0.53, iterations=20, laplacian_operator=means)
 
 
 def _bounding_ball(
