@@ -30,12 +30,21 @@ struct Lanes {
   DIFFOPS_INLINE T Sum() const { return hn::ReduceSum(Tag(), raw); }
 };
 
+// Bit i is lane i. Use it in place of hn::BitsFromMask: where g++ 12 widens an AVX-512 comparison
+// and spills it, it stores the mask's own bytes alone, and then loads all those of the wide number.
+template <class Tag>
+DIFFOPS_INLINE uint32_t LaneBits(Tag d, hn::Mask<Tag> mask) {
+#if HWY_TARGET == HWY_AVX3
+  asm("" : "+k"(mask.raw));
+#endif
+  return hn::BitsFromMask(d, mask);
+}
+
 template <class T>
 struct Mask {
   hn::Mask<hn::ScalableTag<T>> raw;
 
-  // Bit i is lane i.
-  DIFFOPS_INLINE uint32_t Bits() const { return hn::BitsFromMask(hn::ScalableTag<T>(), raw); }
+  DIFFOPS_INLINE uint32_t Bits() const { return LaneBits(hn::ScalableTag<T>(), raw); }
   DIFFOPS_INLINE static Mask FromBits(uint32_t bits) {
     const uint8_t bytes[8] = {uint8_t(bits), uint8_t(bits >> 8)};
     return {hn::LoadMaskBits(hn::ScalableTag<T>(), bytes)};

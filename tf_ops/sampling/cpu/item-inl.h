@@ -150,8 +150,8 @@ class Item {
     for (Block& block : blocks_) {
       for (int k = 0; k < 4; ++k) {
         const auto pixel = hn::LoadU(d, block.pixel[k]);
-        block.inside[k] &= hn::BitsFromMask(d, hn::And(hn::Ge(pixel, hn::LoadU(d, block.first)),
-                                                       hn::Lt(pixel, hn::LoadU(d, block.end))));
+        block.inside[k] &= LaneBits(d, hn::And(hn::Ge(pixel, hn::LoadU(d, block.first)),
+                                               hn::Lt(pixel, hn::LoadU(d, block.end))));
       }
     }
   }

@@ -29,13 +29,13 @@ constexpr uint32_t kEveryLane = (1u << Lanes<T>::kCount) - 1;
 template <class T>
 DIFFOPS_INLINE uint32_t EqualLanes(const int* a, const int* b) {
   const IntTag<T> d;
-  return hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, a), hn::LoadU(d, b)));
+  return LaneBits(d, hn::Eq(hn::LoadU(d, a), hn::LoadU(d, b)));
 }
 
 template <class T>
 DIFFOPS_INLINE uint32_t LanesHolding(const int* values, int value) {
   const IntTag<T> d;
-  return hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, values), hn::Set(d, value)));
+  return LaneBits(d, hn::Eq(hn::LoadU(d, values), hn::Set(d, value)));
 }
 
 template <class T>
@@ -43,7 +43,7 @@ DIFFOPS_INLINE Mask<T> MaskOfInts(hn::Mask<IntTag<T>> mask) {
   if constexpr (sizeof(T) == 4) {
     return {hn::RebindMask(hn::ScalableTag<T>(), mask)};
   } else {
-    return Mask<T>::FromBits(hn::BitsFromMask(IntTag<T>(), mask));
+    return Mask<T>::FromBits(LaneBits(IntTag<T>(), mask));
   }
 }
 
