@@ -1,5 +1,6 @@
 """Invalid calls, requests that are too large, repeatability, and long runs."""
 
+import ctypes
 import gc
 import itertools
 from functools import partial
@@ -59,6 +60,7 @@ def test_no_tensor_waits_for_the_garbage_collector(rng, case):
 
 def memory_in_use(device):
     """Of the process, and on the GPU of TensorFlow's allocator."""
+    ctypes.CDLL(None).malloc_trim(0)  # Or what one rare large draw has freed would count.
     with open("/proc/self/statm") as file:
         resident = int(file.read().split()[1]) * 4096
     on_gpu = tf.config.experimental.get_memory_info("GPU:0")["current"] if device == "gpu" else 0
