@@ -52,6 +52,8 @@ def dcn(images, weights, **options):
 # Each is an op, its NumPy model, and the shapes of their arguments.
 CASES = {
     "conv1d": conv1d([(2, 9, 3), (3, 3, 4), (4,)], padding="causal", strides=2, activation="gelu"),
+    # With AVX-512, oneDNN's own gradient of this one writes outside its memory.
+    "one tap": conv1d([(3, 560, 4), (1, 4, 1), (1,)], padding="same", strides=8),
     "grouped": conv1d(
         [(2, 6, 10), (4, 2, 9), (9,)],
         padding="same",

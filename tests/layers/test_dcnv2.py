@@ -32,6 +32,18 @@ def test_dcnv2_starts_as_the_conv2d_that_it_is_made_from(run, rng, options):
     assert layer.compute_output_shape(x.shape) == found.shape
 
 
+def test_dcnv2_of_one_tap_with_a_stride_has_its_gradient(device, rng):
+    """oneDNN's own gradient of such a convolution writes outside its memory, with AVX-512."""
+    x = rng.standard_normal((2, 70, 140, 3), np.float32)
+    layer = layers.DCNv2(4, 1, strides=2, kernel_initializer="ones")
+    with tf.GradientTape() as tape:
+        output = layer(x)
+    to_mask = tape.gradient(output, layer.offset_kernel).numpy()[0, 0, :, 2]
+    # Each of the 4 outputs is a site's sum times the mask, whose slope is a half.
+    sites = x[:, ::2, ::2].reshape(-1, 3)
+    assert_close(to_mask, 2 * sites.sum(1) @ sites, 1e-4)
+
+
 def test_dcnv2_with_channels_first(device, rng):
     x = rng.standard_normal((2, 8, 9, 4), np.float32)
     last, first = (layers.DCNv2(6, data_format=f"channels_{x}") for x in ("last", "first"))

@@ -49,6 +49,13 @@ def test_any_window(eager, sizes, stride, dilation, padding, extra, layout, acti
         check(eager, np.random.default_rng(0), sizes, **options)
 
 
+@pytest.mark.parametrize("extra", [None, 0, 1])
+def test_the_portable_form_of_one_tap_with_a_stride(run, rng, extra):
+    """oneDNN's own gradient writes outside its memory here, with AVX-512."""
+    with diffops.portable():
+        check(run, rng, (3, 70, 1, 4, 1), strides=8, output_padding=extra)
+
+
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("sizes", [(8, 256, 64, 32, 16), (2, 40, 16, 1, 8), (2, 9, 0, 3, 8)])
 def test_a_vocoders_stage_in_every_type(run, rng, sizes, dtype):

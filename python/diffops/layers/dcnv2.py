@@ -183,6 +183,9 @@ class DCNv2(CoordinateLayer, PortedLayer):
         )
         if not isinstance(padding, str):
             images, padding = tf.pad(images, [[0, 0], *([x, x] for x in padding), [0, 0]]), "valid"
+        if max(self.kernel_size) == 1:  # oneDNN's gradient may crash on one tap with a stride.
+            picked = images[:, :: self.strides[0], :: self.strides[1]]
+            return tf.nn.conv2d(picked, kernel, 1, "VALID") + bias
         if max(self.dilation_rate) == 1:
             return tf.nn.conv2d(images, kernel, self.strides, padding.upper()) + bias
         # TensorFlow has no gradient for a stride beside a dilation.

@@ -32,8 +32,10 @@ def conv1d(
 def _convolve(
     inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str, dilation: int, groups: int
 ) -> tf.Tensor:
-    batch, width, _ = extents(inputs, 3)
     taps, ins, outs = kernel.shape
+    if taps == 1 and stride > 1:  # oneDNN's gradient may crash on one tap with a stride.
+        return _convolve(inputs[:, ::stride], kernel, 1, padding, 1, groups)
+    batch, width, _ = extents(inputs, 3)
     # With the kernel's channels, since Conv2D would take a multiple of them for groups.
     shape = [batch, 1, width, ins * groups]
     rows = tf.expand_dims(inputs, 1) if inputs.shape.with_rank(3)[2] else tf.reshape(inputs, shape)

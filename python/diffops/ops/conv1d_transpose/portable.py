@@ -34,5 +34,10 @@ def conv1d_transpose(
         spread = tf.pad(kernel[:, None], [[0, 0], [0, dilation_rate - 1], [0, 0], [0, 0]])
         kernel = tf.reshape(spread, [taps * dilation_rate, outs, ins])[:span]
     shape = [batch, output_width(width, span, strides, padding, output_padding), outs]
-    sums = tf.nn.conv1d_transpose(rows, kernel, shape, strides, padding.upper())
+    if kernel.shape[0] == 1 and strides > 1:  # oneDNN's gradient may crash on those.
+        products = tf.nn.conv1d_transpose(rows, kernel, [batch, width, outs], 1, "VALID")
+        spread = tf.pad(products[:, :, None], [[0, 0], [0, 0], [0, strides - 1], [0, 0]])
+        sums = tf.reshape(spread, [batch, width * strides, outs])[:, : shape[1]]
+    else:
+        sums = tf.nn.conv1d_transpose(rows, kernel, shape, strides, padding.upper())
     return tf.cast(tf.transpose(sums, [0, 2, 1]) if first else sums, inputs.dtype)
