@@ -58,6 +58,11 @@ DIFFOPS_INLINE void ForEachChannel(int count, Body body) {
   }
 }
 
+// `size` pixels from `first` on, and again after every `wrap` + 1, which is a power of two.
+struct Band {
+  int first, size, wrap;
+};
+
 // Goes through the points of some sites of one example, a vector at a time. kChannels is the number
 // of channels if those are so few that loops over them should unroll, and otherwise 0.
 template <class T, int kAxes, int kWidth, bool kWindowed, int kChannels = 0>
@@ -67,6 +72,7 @@ class Points {
 
  public:
   static constexpr int kCorners = Stencil<V, kAxes, kWidth>::kCorners;
+  static constexpr bool kHasWindow = kWindowed;
 
   Stencil<V, kAxes, kWidth> stencil;
   V weight;
@@ -147,24 +153,20 @@ class Points {
     }
   }
 
-  // Whether a lane has a corner whose pixel has `bits` within `mask`.
-  DIFFOPS_INLINE bool Touches(int mask, int bits) const {
+  // A bit for each point whose corner lies in the band.
+  DIFFOPS_INLINE uint32_t LanesIn(Band band, int corner) const {
     const hn::Rebind<int32_t, typename V::Tag> ints;
-    auto found = hn::MaskFalse(ints);
-    DIFFOPS_UNROLL
-    for (int k = 0; k < kCorners; ++k) {
-      const auto own = hn::And(hn::LoadU(ints, pixels[k]), hn::Set(ints, mask));
-      found = hn::Or(found, hn::Eq(own, hn::Set(ints, bits)));
-    }
-    return !hn::AllFalse(ints, found);
+    const auto pixel = hn::LoadU(ints, pixels[corner]);
+    const auto within =
+        hn::And(hn::Sub(pixel, hn::Set(ints, band.first)), hn::Set(ints, band.wrap));
+    const auto found =
+        hn::And(hn::Ge(pixel, hn::Zero(ints)), hn::Lt(within, hn::Set(ints, band.size)));
+    return LaneBits(ints, found) & ((1u << count) - 1);
   }
 
-  // Finds each corner's channels. One that is outside reads `zeros`.
-  DIFFOPS_INLINE void FindRows(int i, const T* zeros, const T* (&rows)[kCorners]) const {
-    DIFFOPS_UNROLL
-    for (int k = 0; k < kCorners; ++k) {
-      rows[k] = pixels[k][i] < 0 ? zeros : in_.images + (first_pixel + pixels[k][i]) * channels();
-    }
+  // Where the channels of a lane's corner begin in the images, unless it is outside.
+  DIFFOPS_INLINE int64_t StartOf(int i, int corner) const {
+    return (first_pixel + pixels[corner][i]) * channels();
   }
 
  private:

@@ -36,36 +36,53 @@ void ForEachVector(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part,
   });
 }
 
+// A lane's point: the channels of its corners, and their shares of its sample.
+template <class P, class T>
+struct Corners {
+  const T* rows[P::kCorners];
+  Wide<T> shares[P::kCorners];
+
+  // A corner that is outside reads `zeros`.
+  DIFFOPS_INLINE Corners(const P& p, int i, const T* images, const T* zeros) {
+    DIFFOPS_UNROLL
+    for (int k = 0; k < P::kCorners; ++k) {
+      rows[k] = p.pixels[k][i] < 0 ? zeros : images + p.StartOf(i, k), shares[k] = p.shares[k][i];
+    }
+  }
+
+  template <class Channels>
+  DIFFOPS_INLINE auto Blend(Channels lanes, int c) const {
+    auto sum = lanes.Of(0);
+    DIFFOPS_UNROLL
+    for (int k = 0; k < P::kCorners; ++k) {
+      sum = hn::MulAdd(lanes.Of(shares[k]), lanes.Load(rows[k] + c), sum);
+    }
+    return sum;
+  }
+};
+
 template <class P, class T>
 void Gather(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* samples) {
   ForEachVector<P>(cpu, s, in, part, [&](const P& p, const T* zeros) HWY_ATTR {
     for (int i = 0; i < p.count; ++i) {
-      const T* rows[P::kCorners];
-      Wide<T> shares[P::kCorners];
-      p.FindRows(i, zeros, rows);
-      for (int k = 0; k < P::kCorners; ++k) shares[k] = p.shares[k][i];
-      p.ForEachSample(i, [&](auto lanes, int c, int64_t sample) HWY_ATTR {
-        auto sum = lanes.Of(0);
-        DIFFOPS_UNROLL
-        for (int k = 0; k < P::kCorners; ++k) {
-          sum = hn::MulAdd(lanes.Of(shares[k]), lanes.Load(rows[k] + c), sum);
-        }
-        lanes.Store(sum, samples + sample);
-      });
+      const Corners<P, T> corners(p, i, in.images, zeros);
+      p.ForEachSample(i, [corners, samples](auto lanes, int c, int64_t sample)
+                             HWY_ATTR { lanes.Store(corners.Blend(lanes, c), samples + sample); });
     }
   });
 }
 
+// A convolution has a `use` for the samples, which overwrite their gradient here, while their
+// corners are at hand.
 template <class P, class T>
-void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
+void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* grads,
                Gradients<T> to) {
   using A = Wide<T>;
   using V = Lanes<A>;
   ForEachVector<P>(cpu, s, in, part, [&](const P& p, const T* zeros) HWY_ATTR {
     A sums[P::kCorners][V::kCount] = {};
     for (int i = 0; i < p.count; ++i) {
-      const T* rows[P::kCorners];
-      p.FindRows(i, zeros, rows);
+      const Corners<P, T> corners(p, i, in.images, zeros);
       V whole[P::kCorners];
       A rest[P::kCorners] = {};
       for (V& sum : whole) sum = V(0);
@@ -74,11 +91,12 @@ void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, con
         DIFFOPS_UNROLL
         for (int k = 0; k < P::kCorners; ++k) {
           if constexpr (std::is_same_v<decltype(lanes), Channels<typename V::Tag>>) {
-            whole[k] = hn::MulAdd(grad, lanes.Load(rows[k] + c), whole[k].raw);
+            whole[k] = hn::MulAdd(grad, lanes.Load(corners.rows[k] + c), whole[k].raw);
           } else {
-            rest[k] += lanes.Sum(hn::Mul(grad, lanes.Load(rows[k] + c)));
+            rest[k] += lanes.Sum(hn::Mul(grad, lanes.Load(corners.rows[k] + c)));
           }
         }
+        if constexpr (P::kHasWindow) lanes.Store(corners.Blend(lanes, c), grads + sample);
       });
       const bool has_whole = sizeof(T) == 2 || p.channels() >= V::kCount;
       DIFFOPS_UNROLL
@@ -99,6 +117,23 @@ void PointGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, con
   });
 }
 
+// One of `count` bands, a power of two, which share out an example's pixels for some of its sites.
+// Where a band is far taller than a point moves, most vectors of points lie in one band alone.
+Band BandOf(const Resampling& s, Part sites, int index, int count) {
+  const int64_t each = int64_t{s.rows} * s.columns;
+  if (s.windowed) {  // Its taps lie near their sites.
+    const auto start = [&](int i) -> int {
+      const double site = sites.first % each + double(sites.count) * i / count;
+      return i == 0 ? 0 : i == count ? s.pixels() : site / each * s.pixels();
+    };
+    return {start(index), start(index + 1) - start(index), INT32_MAX};
+  }
+  // A grid's points may gather anywhere, so its bands take turns.
+  const int row = s.pixels() / s.sizes[s.axes - 1], share = s.pixels() / count;
+  const int size = 1 << CeilLog2(std::min<int64_t>(std::max<int64_t>(8LL * row, share / 4), share));
+  return {index * size, size, int(int64_t{count} * size - 1)};
+}
+
 template <class P, class T>
 void Scatter(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
              Wide<T>* sums) {
@@ -107,39 +142,40 @@ void Scatter(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const
   const int64_t work = part.count * s.taps() * (s.channels + 8), grain = examples * 65536 / work;
   const int bands =
       work < 65536 ? 1 : 1 << CeilLog2(std::min<int64_t>(CeilDiv(cpu.threads, examples), 8));
-  // Where a band is far taller than a point moves, most vectors lie in one band alone.
-  const int64_t row = s.pixels() / s.sizes[s.axes - 1];
-  const int64_t reached = double(std::min(part.count, each)) / each * s.pixels();
-  const int shift =
-      CeilLog2(std::min<int64_t>(std::max(8 * row, reached / 4 / bands), s.pixels() / bands));
-  const int mask = unsigned(bands - 1) << shift | 1u << 31;  // A pixel outside is in no band.
   cpu.ParallelRanges(examples * bands, grain, [&](int64_t task, int64_t last) HWY_ATTR {
     for (Subtotals<Wide<T>> subtotals; task < last; ++task, subtotals.AddBack()) {
       const int64_t example = first + task / bands, begin = std::max(example * each, part.first);
-      const int band = task % bands << shift;
       const Part sites = {begin, std::min((example + 1) * each, end) - begin};
+      const Band band = BandOf(s, sites, task % bands, bands);
       for (P p(s, in, sites, part.first); p.Next();) {
-        if (!p.Touches(mask, band)) continue;
-        const auto for_own_corners = [&](int i, auto body) HWY_ATTR {
-          DIFFOPS_UNROLL
-          for (int k = 0; k < P::kCorners; ++k) {
-            const int pixel = p.pixels[k][i];
-            if ((pixel & mask) != band) continue;
-            body(sums + (p.first_pixel + pixel) * p.channels(), p.shares[k][i]);
-          }
-        };
-        for (int i = 0; i < p.count; ++i) {
-          for_own_corners(i, [&](Wide<T>* row, Wide<T> share) HWY_ATTR {
-            p.ForEachSample(i, [&](auto lanes, int c, int64_t sample) HWY_ATTR {
-              lanes.Store(
-                  hn::MulAdd(lanes.Of(share), lanes.Load(grads + sample), lanes.Load(row + c)),
-                  row + c);
-            });
+        uint32_t own[P::kCorners], some = 0, all = ~0u;
+        for (int k = 0; k < P::kCorners; ++k)
+          own[k] = p.LanesIn(band, k), some |= own[k], all &= own[k];
+        // Adds to `count` corners from `from` on.
+        const auto add = [&](int i, int from, auto count) HWY_ATTR {
+          constexpr int kCount = decltype(count)::value;
+          Wide<T>*rows[kCount], shares[kCount];
+          for (int k = 0; k < kCount; ++k)
+            rows[k] = sums + p.StartOf(i, from + k), shares[k] = p.shares[from + k][i];
+          p.ForEachSample(i, [=](auto lanes, int c, int64_t sample) HWY_ATTR {
+            const auto grad = lanes.Load(grads + sample);
+            DIFFOPS_UNROLL
+            for (int k = 0; k < kCount; ++k) {
+              lanes.Store(hn::MulAdd(lanes.Of(shares[k]), grad, lanes.Load(rows[k] + c)),
+                          rows[k] + c);
+            }
           });
-        }
+        };
+        ForEachBit(some, [&](int i) HWY_ATTR {
+          if (all >> i & 1) return add(i, 0, std::integral_constant<int, P::kCorners>());
+          for (int k = 0; k < P::kCorners; ++k) {
+            if (own[k] >> i & 1) add(i, k, std::integral_constant<int, 1>());
+          }
+        });
         ForEachSubtotalItem(p.first, p.first + p.count, [&](int64_t point) HWY_ATTR {
-          for_own_corners(point - p.first,
-                          [&](Wide<T>* row, Wide<T>) { subtotals.Take(row, s.channels); });
+          for (int i = point - p.first, k = 0; k < P::kCorners; ++k) {
+            if (own[k] >> i & 1) subtotals.Take(sums + p.StartOf(i, k), s.channels);
+          }
         });
       }
     }
@@ -166,12 +202,12 @@ void SamplePart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T*
 }
 
 template <class T>
-void GradOfPart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, const T* grads,
+void GradOfPart(const Cpu& cpu, const Resampling& s, Inputs<T> in, Part part, T* grads,
                 Gradients<T> to, Wide<T>* sums) {
   WithPoints<T>(s, [&](auto* tag) {
     using P = std::remove_pointer_t<decltype(tag)>;
-    if (to.positions) PointGrad<P>(cpu, s, in, part, grads, to);
     if (sums) Scatter<P>(cpu, s, in, part, grads, sums);
+    if (to.positions) PointGrad<P>(cpu, s, in, part, grads, to);
   });
 }
 
@@ -202,7 +238,7 @@ void SampleGrad(const Cpu& cpu, const Resampling& s, Inputs<T> in, const Samples
   ForEachPart(s, grad.part_size, [&](Part part) {
     T* grads = grad.find(part);
     DIFFOPS_DISPATCH(GradOfPart<T>)(cpu, s, in, part, grads, to, sums);
-    if (grad.use) Sample(cpu, s, in, part, grads), grad.use(part);
+    if (grad.use) grad.use(part);
   });
   if (sizeof(T) == 2) Round(cpu, sums, size, to.images);
 }
