@@ -86,6 +86,7 @@ def print_growth(device, steps):
 @pytest.mark.slow
 def test_ten_thousand_steps_of_changing_shapes_do_not_grow_memory(device):
     code = f"from {__name__} import print_growth; print_growth({device!r}, 10_000)"
-    resident, on_gpu = map(int, run_python("-c", code).stdout.split())
+    # oneDNN's allocator keeps as much as the largest draw has needed.
+    resident, on_gpu = map(int, run_python("-c", code, TF_ENABLE_ONEDNN_OPTS="0").stdout.split())
     # A leak of one small tensor in each call would be over 7,500 times 256 bytes on the GPU.
     assert resident < (24 if device == "gpu" else 8) * 2**20 and on_gpu < 2**20
