@@ -124,6 +124,7 @@ def test_other_lenses(tmp_path, model, values, distortion):
         ({"frames": [{"file_path": "a"}]}, "'transform_matrix' is missing"),
         ({"frames": frames(0)}, "is no rotation and translation"),
         ({"cx": float("nan")}, "a b.png has a number that is not finite"),
+        ({"w": "64"}, "w must be a number, got the text '64'"),
         ({"fl_x": 0}, "focal length of a b.png must be positive"),
     ],
 )

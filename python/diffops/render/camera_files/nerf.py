@@ -10,6 +10,7 @@ import numpy as np
 from diffops.render.camera_files.view import Lens, View, below
 
 _MODELS = "OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"
+_NUMBERS = "w", "h", "fl_x", "fl_y", "camera_angle_x", "camera_angle_y", "cx", "cy"
 _SUFFIXES = ".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG"
 
 
@@ -37,6 +38,9 @@ def _lens(frame: dict[str, Any], path: Path) -> Lens:
     if model not in _MODELS or frame.get("k4"):
         what = "k4" if model in _MODELS else f"the camera model {model}"
         raise ValueError(f"{what} is not supported. Undistort the photographs first.")
+    for name in _NUMBERS:
+        if isinstance(frame.get(name), str):
+            raise ValueError(f"{name} must be a number, got the text {frame[name]!r}.")
     width, height = (round(frame["w"]), round(frame["h"])) if "w" in frame else _size_of(path)
 
     def focal(axis: str, side: int) -> float | None:
