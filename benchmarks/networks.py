@@ -76,7 +76,7 @@ def textured_render(batch: int, xla: bool) -> list[Callable[[], Any]]:
     """The blob under a mipmapped texture, antialiased: its pictures, and a loss's gradients."""
     points, faces = blob(100)
     uv = np.stack(np.meshgrid(np.arange(100) / 100, np.linspace(1, 0, 101)), -1).reshape(-1, 2)
-    vertices = np.float32([project(points, 0.3 + 0.1 * i) for i in range(batch)])
+    vertices = np.array([project(points, 0.3 + 0.1 * i) for i in range(batch)], np.float32)
     floats = vertices, normal(0, (1024, 1024, 3)), np.float32(uv), normal(1, (batch, 512, 512, 3))
 
     def forward(*tensors: tf.Tensor) -> tf.Tensor:

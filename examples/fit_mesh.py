@@ -28,7 +28,7 @@ def load(path: Path) -> render.Mesh:
     mesh, picture = render.load(path), path.with_suffix(".png")
     is_bare = all(x.base_color_texture is None for x in mesh.materials)
     if is_bare and mesh.uv is not None and picture.exists():
-        texels = np.float32(Image.open(picture).convert("RGB")) / 255
+        texels = np.asarray(Image.open(picture).convert("RGB"), np.float32) / 255
         return mesh.replace(materials=[render.Material(base_color_texture=texels)])
     return mesh
 

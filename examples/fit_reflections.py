@@ -17,7 +17,7 @@ from tqdm import trange
 from diffops import render
 
 SIDE, VIEWS, VIEWS_PER_STEP = 32, 48, 4
-GOLD, GOLD_ROUGHNESS = np.float32([1.0, 0.78, 0.34]), 0.3
+GOLD, GOLD_ROUGHNESS = np.array([1.0, 0.78, 0.34], np.float32), 0.3
 
 
 def courtyard() -> np.ndarray:
@@ -25,7 +25,7 @@ def courtyard() -> np.ndarray:
     t, s = (np.mgrid[:SIDE, :SIDE] + 0.5) / SIDE * 2 - 1
     one = np.ones_like(s)
     faces = [(one, -t, -s), (-one, -t, s), (s, one, t), (s, -one, -t), (s, -t, one), (-s, -t, -one)]
-    x, y, z = np.split(trimesh.unitize(np.moveaxis(faces, 1, -1).reshape(-1, 3)), 3, 1)
+    x, y, z = np.split(trimesh.unitize(np.moveaxis(np.array(faces), 1, -1).reshape(-1, 3)), 3, 1)
     sky = [0.35, 0.55, 0.9] - y * [0.25, 0.3, 0.3] + 0.6 * (x + 2 * y + z > 2.35)
     walls = np.where(np.sin(7 * np.arctan2(x, z)) > 0, [0.7, 0.2, 0.1], [0.85, 0.8, 0.7])
     floor = np.where(np.sin(4 * x / y) * np.sin(4 * z / y) > 0, 0.05, 0.4)

@@ -25,7 +25,7 @@ def warp(image: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
 
 
 def resize_flow(flow: tf.Tensor, size: np.ndarray) -> tf.Tensor:
-    return tf.image.resize(flow, size) * np.float32(size / flow.shape[1:3])[::-1]
+    return tf.image.resize(flow, size) * (size / flow.shape[1:3])[::-1].astype(np.float32)
 
 
 def gentle(x: tf.Tensor, knee: float) -> tf.Tensor:

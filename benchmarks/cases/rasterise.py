@@ -145,7 +145,7 @@ class Smooth(Stages):
         ids, weights, _, centres, shares = run("SmoothFragments", *mesh, background[0, ..., :0])
         [layer] = run("Interpolate", colors, self.faces, ids, weights, [])
         [pixels] = run("Blend", layer, background, shares)
-        over = [], [], [background], [centres]
+        over: list[list[Any]] = [[], [], [background], [centres]]
         [by_image] = run("ShadeByPixelGrad", *mesh, centres, grad, layer, *over)
         to_layer, uncovered = run("BlendGrad", layer, background, shares, grad)
         [to_background] = run("AntialiasBackgroundGrad", background, uncovered, grad)

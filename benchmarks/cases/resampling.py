@@ -33,7 +33,8 @@ class Warp(Portable):
         mode: str = "bilinear",
         padding: str = "zeros",
     ) -> None:
-        (dtype, name, tolerance), sizes = _PRECISIONS[precision], np.float32(shape[-2:0:-1])
+        dtype, name, tolerance = _PRECISIONS[precision]
+        sizes = np.array(shape[-2:0:-1], np.float32)
         pixels = np.moveaxis(np.indices(shape[1:-1], np.float32)[::-1], 0, -1)
         grid = (pixels + 0.5 + normal(2, (*shape[:-1], len(sizes)), scale=2)) * (2 / sizes) - 1
         self.inputs, self.grad = [normal(0, shape, dtype), grid], normal(1, shape, dtype)

@@ -47,7 +47,7 @@ class Cube(Case):
         y, x = 3 * np.mgrid[:height, :width] / np.array([height, width])[:, None, None] - 1.5
         rng = np.random.default_rng(0)
         turns = np.linalg.qr(rng.standard_normal((batch, 1, 3, 3)))[0]
-        directions = np.float32(np.stack([x, y, np.ones_like(x)], -1) @ turns)
+        directions = (np.stack([x, y, np.ones_like(x)], -1) @ turns).astype(np.float32)
         self.inputs = [rng.random((6, side, side, channels), np.float32), directions]
         self.grad = normal(1, (*points, channels))
         self.description = f"{by(*points)} directions of {by(*self.inputs[0].shape)}, linear"

@@ -17,9 +17,9 @@ def visual_hull(photos: Sequence[Photo]) -> trimesh.Trimesh:
     centre, radius = _bounding_ball(photos, masks)
     low, high = centre - radius, centre + radius
     # A first, coarse carving finds the box for the second.
-    for cells in 48, _CELLS:
-        spacing = (high - low).max() / cells
-        grid = np.stack(np.mgrid[tuple(map(slice, low, high + spacing, [spacing] * 3))], -1)
+    for count in 48, _CELLS:
+        spacing = (high - low).max() / count
+        grid = np.moveaxis(np.mgrid[tuple(map(slice, low, high + spacing, [spacing] * 3))], 0, -1)
         inside = _carve(photos, masks, grid)
         low, high = grid[inside].min(0) - 2 * spacing, grid[inside].max(0) + 2 * spacing
     cells, quads = surface_nets(np.pad(inside, 1))

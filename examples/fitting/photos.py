@@ -47,9 +47,9 @@ class Photo(NamedTuple):
         places = self.places(grid)
         rgba = np.asarray(self.pixels, np.float32) / 255
         rgba[..., :3] *= rgba[..., 3:]
-        options = {"filter": "mipmap", "wrap": "clamp"}
         level = np.log2(step * self.focal[0] * self.pixels.width) - 0.5
-        found = render.texture(rgba, [0, 1] + places * [1, -1], level_bias=level, **options)
+        uv = [0, 1] + places * [1, -1]
+        found = render.texture(rgba, uv, filter="mipmap", wrap="clamp", level_bias=level)
         inside = ((places > 0) & (places < 1)).all(-1, keepdims=True)
         camera = np.array([[1, 0, -first[0]], [0, 1, -first[1]], [0, 0, step]]) / step
         return camera, np.concatenate([found * inside, inside], -1, dtype=np.float32)
@@ -65,7 +65,7 @@ def load_photos(folder: Path) -> list[Photo]:
                 f"{path} is {pixels.size} pixels, but its camera is for {size.tolist()}"
             )
         pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        view = np.float64(cameras.views[i])
+        view = cameras.views[i].astype(np.float64)
         lens = np.diag(intrinsics)[:2] / size, (intrinsics[:2, 2] + 0.5) / size
         photos.append(Photo(pixels, view, *lens, cameras.distortion[i]))
     return photos

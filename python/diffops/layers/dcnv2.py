@@ -73,7 +73,8 @@ class DCNv2(CoordinateLayer, PortedLayer):
         }
         kwargs["name"] = kwargs.get("name") or f"dcnv2_{keras.backend.get_uid('dcnv2')}"
         super().__init__(**kwargs)
-        vars(self).update(parts)
+        for name, part in parts.items():
+            setattr(self, name, part)
         padding = padding.lower() if isinstance(padding, str) else padding
         window = window_attributes(kernel_size, strides, padding, dilation_rate)
         self.kernel_size, self.strides = window["kernel_size"], window["strides"]

@@ -114,7 +114,11 @@ class Draw(CoordinateLayer):
         view, projection, *points = map(self._coordinates, names, inputs)
         mesh, lights = _from_layout(self._layout, list(map(tf.convert_to_tensor, self._arrays)))
         mesh.points = points[0] if points else mesh.points
-        options = {"background": self.background, "antialias": self.antialias, "cull": self.cull}
+        options: dict[str, Any] = {
+            "background": self.background,
+            "antialias": self.antialias,
+            "cull": self.cull,
+        }
         image = render.draw(
             mesh, view, projection, self.height, self.width, lights=lights, **options
         )

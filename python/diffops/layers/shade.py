@@ -79,7 +79,11 @@ class Shade(CoordinateLayer):
             offset = found.offset and tuple(map(tf.constant, found.offset))
             return self.shader(found._replace(offset=offset), *rest)
 
-        options = {"background": self.background, "antialias": self.antialias, "cull": self.cull}
+        options: dict[str, Any] = {
+            "background": self.background,
+            "antialias": self.antialias,
+            "cull": self.cull,
+        }
         return shade(shader, vertices, inputs[1], self.height, self.width, **options)
 
     def get_config(self) -> dict[str, Any]:

@@ -183,9 +183,14 @@ def _look_up(wrap: tuple[str, ...], uv: tf.Tensor, slopes: tf.Tensor) -> Callabl
             "clamp": tf.identity,
         }
         uv, mode = tf.stack([folds[wrap[i]](uv[..., i]) for i in range(2)], -1), "clamp"
-    options = {"filter": "mipmap", "wrap": mode, "max_anisotropy": _ANISOTROPY}
     return lambda image, index=None: texture(
-        image, uv, uv_derivatives=slopes, index=index, **options
+        image,
+        uv,
+        uv_derivatives=slopes,
+        index=index,
+        filter="mipmap",
+        wrap=mode,
+        max_anisotropy=_ANISOTROPY,
     )
 
 

@@ -75,7 +75,8 @@ def _unpack(file: Path, data: bytes, materials: bool) -> tuple[Any, dict[str, by
 
 def _prepare(tree: Any) -> list[Any]:
     """Gives each primitive a mesh and a node of its own, named by numbers, and returns them."""
-    primitives, of_mesh, nodes = [], [], tree.setdefault("nodes", [])
+    primitives: list[Any] = []
+    of_mesh, nodes = [], tree.setdefault("nodes", [])
     for mesh in tree.get("meshes", []):
         of_mesh.append(range(len(primitives), len(primitives) + len(mesh["primitives"])))
         primitives += [{"mode": _TRIANGLES, **x} for x in mesh["primitives"]]
@@ -180,7 +181,8 @@ def write(file: Path, mesh: Mesh) -> None:
     attributes = {name: x for name, x in attributes.items() if x[0] is not None}
     corners = np.stack([mesh.faces, *(faces for _, faces in attributes.values())], -1)
     scene, writer = trimesh.Scene(), gltf_materials.Writer(mesh.materials)
-    for number in np.unique(mesh.face_materials):
+    numbers = np.unique(np.asarray(mesh.face_materials)).tolist()
+    for number in numbers:
         own = corners[mesh.face_materials == number]
         rows, faces = weld(own.reshape(-1, own.shape[-1]), np.arange(3 * len(own)).reshape(-1, 3))
         part = trimesh.Trimesh(mesh.points[rows[:, 0]] - origin, faces, process=False)
@@ -193,7 +195,7 @@ def write(file: Path, mesh: Mesh) -> None:
         primitives = [x["primitives"][0] for x in tree["meshes"]]
         for primitive in primitives:
             primitive["attributes"] = {k.lstrip("_"): x for k, x in primitive["attributes"].items()}
-        writer.finish(tree, primitives, np.unique(mesh.face_materials))
+        writer.finish(tree, primitives, numbers)
 
     options = {"include_normals": False, "tree_postprocessor": finish}
     if file.suffix.lower() == ".glb":

@@ -97,7 +97,8 @@ def write(file: Path, mesh: Mesh) -> None:
         np.savetxt(stream, np.asarray(normals), "vn %.7g %.7g %.7g")
         if uv is not None:
             np.savetxt(stream, uv, "vt %.9g %.9g")
-        runs = np.flatnonzero(np.diff(mesh.face_materials, prepend=-1))
+        numbers = np.asarray(mesh.face_materials)
+        runs = np.flatnonzero(np.diff(numbers, prepend=-1))
         for start, run in zip(runs, np.split(corners, runs[1:]), strict=False):
-            stream.write(f"usemtl {names[mesh.face_materials[start]]}\n")
+            stream.write(f"usemtl {names[numbers[start]]}\n")
             np.savetxt(stream, run.reshape(len(run), -1), "f" + f" {corner}" * 3)

@@ -33,7 +33,7 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
     vertex, face = elements["vertex"], elements["face"]
     points = _columns(vertex, "x y z")
     corners, lengths = _flat(face.get("vertex_indices", face.get("vertex_index", [])))
-    places, owners = triangulate(np.float64(points), corners.astype(int), lengths)
+    places, owners = triangulate(points.astype(np.float64), corners.astype(int), lengths)
     mesh = Mesh(points, corners.astype(int)[places], _columns(vertex, "nx ny nz"), materials=[])
     mesh.uv = _columns(vertex, "s t", "u v", "texture_u texture_v")
     if "texcoord" in face and len(flat := _flat(face["texcoord"])[0]) == 2 * len(corners):

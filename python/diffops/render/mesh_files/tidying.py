@@ -59,7 +59,8 @@ def _share_rows(mesh: Mesh, name: str) -> None:
     by_point[mesh.faces] = values[faces]
     seamless = (by_point[mesh.faces] == values[faces]).all()
     values, faces = (by_point, None) if seamless else weld(values, faces)
-    setattr(mesh, name, values), setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
+    setattr(mesh, name, values)
+    setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
 
 
 def _complete_normals(mesh: Mesh) -> None:
@@ -78,6 +79,7 @@ def _complete_normals(mesh: Mesh) -> None:
         is_smooth = groups.max() + 1 == len(np.unique(mesh.faces))
         mesh.normals, mesh.normal_faces = None, None if is_smooth else groups
     else:
+        assert given is not None
         mesh.normals = np.concatenate([given, own.attribute("normals")[0]])
         mesh.normal_faces = np.where(lacking, len(given) + groups, faces)
 
