@@ -2,6 +2,7 @@
 // each kind of card (stub_cuda.h). The calls are drawn from the ops' own descriptions.
 #include <iostream>
 #include <map>
+#include <numeric>
 #include <random>
 #include <regex>
 
@@ -97,14 +98,18 @@ std::vector<Shape> DrawShapes(const Op& op, const Attributes& attributes) {
   const std::vector<const Operand*> operands = OperandsOf(op.inputs, attributes);
   std::vector<Shape> shapes(operands.size(), Shape::Unknown());
   std::map<std::string, int64_t> drawn;
-  for (size_t i = 0; i < operands.size(); ++i) {
+  std::vector<size_t> order(operands.size());
+  std::iota(order.begin(), order.end(), 0);
+  // DCNv2's kernel settles the sizes of its offsets.
+  if (order.size() > 2 && operands[2]->name == "kernel") std::swap(order[1], order[2]);
+  for (const size_t i : order) {
     Sizes sizes(operands, shapes);
     if (op.shape_rule) op.shape_rule(attributes, sizes);
     sizes.MatchAll();
     const auto size_of = [&](const std::string& name) {
       if (name == "Cin/groups") return drawn["Cin"] / attributes.Int("groups");
       if (name == "C/groups") return drawn["C"] / attributes.Int("groups");
-      if (name == "G*K*2") return Pick<int64_t>({18, 72, 450});
+      if (name == "G*K*2") return Pick<int64_t>({2, 2, 4, 16}) * drawn["Kh"] * drawn["Kw"];
       if (name == "S" && drawn.count("C")) return drawn["C"];
       if (name == "C" && drawn.count("S")) return drawn["S"];
       return sizes[name] != kUnknown ? sizes[name]
