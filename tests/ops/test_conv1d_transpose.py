@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import diffops
 from tests.reference import products as reference
-from tests.support import TF32_TOLERANCE, TOLERANCES, assert_all_close, refused
+from tests.support import TF32_TOLERANCE, TOLERANCES, Runner, assert_all_close, refused
 
 
 def check(run, rng, sizes, dtype="float32", tolerance=None, **options):
@@ -54,6 +54,19 @@ def test_the_portable_form_of_one_tap_with_a_stride(run, rng, extra):
     """oneDNN's own gradient writes outside its memory here, with AVX-512."""
     with diffops.portable():
         check(run, rng, (3, 70, 1, 4, 1), strides=8, output_padding=extra)
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"), [(2, 3, 1), (5, 2, 1), (8, 3, 1), (3, 2, 2)]
+)
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize("extra", [None, 1])
+def test_the_portable_form_of_an_unknown_kernel(
+    device, rng, taps, stride, dilation, padding, extra
+):
+    options = {"strides": stride, "dilation_rate": dilation, "padding": padding}
+    with diffops.portable():
+        check(Runner(device, "graph"), rng, (2, 9, 3, 4, taps), output_padding=extra, **options)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

@@ -34,10 +34,16 @@ def conv1d_transpose(
         spread = tf.pad(kernel[:, None], [[0, 0], [0, dilation_rate - 1], [0, 0], [0, 0]])
         kernel = tf.reshape(spread, [taps * dilation_rate, outs, ins])[:span]
     shape = [batch, output_width(width, span, strides, padding, output_padding), outs]
-    if kernel.shape[0] == 1 and strides > 1:  # oneDNN's gradient may crash on those.
-        products = tf.nn.conv1d_transpose(rows, kernel, [batch, width, outs], 1, "VALID")
-        spread = tf.pad(products[:, :, None], [[0, 0], [0, 0], [0, strides - 1], [0, 0]])
-        sums = tf.reshape(spread, [batch, width * strides, outs])[:, : shape[1]]
+    # oneDNN's gradient may crash on one tap with a stride, so there zeros stand for the stride.
+    if kernel.shape[0] in (1, None) and strides > 1:
+        spaced = tf.pad(rows[:, :, None], [[0, 0], [0, 0], [0, strides - 1], [0, 0]])
+        rows = tf.reshape(spaced, [batch, width * strides, ins])
+        full = tf.nn.conv1d_transpose(
+            rows, kernel, [batch, width * strides + span - 1, outs], 1, "VALID"
+        )
+        excess = (width - 1) * strides + span - shape[1] if padding == "same" else 0
+        before = (excess + abs(excess)) // 4  # Half of it, if it is positive.
+        sums = full[:, before : before + shape[1]]
     else:
         sums = tf.nn.conv1d_transpose(rows, kernel, shape, strides, padding.upper())
     return tf.cast(tf.transpose(sums, [0, 2, 1]) if first else sums, inputs.dtype)
