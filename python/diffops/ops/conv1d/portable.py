@@ -47,7 +47,7 @@ def _convolve(
     # a padded sequence that may be empty gets a spare position.
     spare = pads and not inputs.shape.with_rank(3)[1]
     if pads:
-        before = _pad_before(width, count, reach, stride, padding)
+        before = pad_before(width, count, reach, stride, padding)
         rows = tf.pad(rows, [[0, 0], [0, 0], [before, reach - before + int(spare)], [0, 0]])
     options = {"padding": "VALID" if pads else padding.upper(), "dilations": [1, dilation]}
     if groups > 1 and ins == 1:
@@ -64,7 +64,7 @@ def _convolve(
 _convolve_groups = tf.function(tf.nn.convolution, jit_compile=True, autograph=False)
 
 
-def _pad_before(width: Extent, count: Extent, reach: Extent, stride: int, padding: str) -> Extent:
+def pad_before(width: Extent, count: Extent, reach: Extent, stride: int, padding: str) -> Extent:
     if padding == "same":
         excess = (count - 1) * stride + reach + 1 - width
         return (excess + abs(excess)) // 4  # Half of it, if it is positive.
@@ -81,7 +81,7 @@ def tap_positions(
     """`[outputs, taps]` positions in the input, with `width` for the padding."""
     reach = (taps - 1) * dilation
     count = (width - (reach if padding == "valid" else 0) + stride - 1) // stride
-    before = _pad_before(width, count, reach, stride, padding)
+    before = pad_before(width, count, reach, stride, padding)
     positions = tf.range(count)[:, None] * stride + tf.range(taps) * dilation - before
     return tf.where((positions >= 0) & (positions < width), positions, width)
 

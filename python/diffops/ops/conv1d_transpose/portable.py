@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from diffops.ops._tensors import Extent, extents, widen
+from diffops.ops.conv1d.portable import pad_before
 
 
 def output_width(width: Extent, span: Extent, stride: int, padding: str, extra: int) -> Extent:
@@ -41,8 +42,7 @@ def conv1d_transpose(
         full = tf.nn.conv1d_transpose(
             rows, kernel, [batch, width * strides + span - 1, outs], 1, "VALID"
         )
-        excess = (width - 1) * strides + span - shape[1] if padding == "same" else 0
-        before = (excess + abs(excess)) // 4  # Half of it, if it is positive.
+        before = pad_before(shape[1], width, span - 1, strides, padding)
         sums = full[:, before : before + shape[1]]
     else:
         sums = tf.nn.conv1d_transpose(rows, kernel, shape, strides, padding.upper())
