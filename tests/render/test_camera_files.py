@@ -103,6 +103,23 @@ def test_colmap(tmp_path, binary):
         assert cameras.distortion.tolist() == [[0.1, -0.02, 1e-3, 0, 0]] * 2
 
 
+@pytest.mark.parametrize("kind", ["json", "text", "binary"])
+def test_names_may_be_in_another_case(tmp_path, kind):
+    write_colmap(tmp_path, kind == "binary")
+    if kind == "json":
+        content = {"w": 64, "h": 48, "frames": frames(), **LENS}
+        (tmp_path / "transforms.json").write_text(json.dumps(content))
+    clean = render.load_cameras(tmp_path)
+    (tmp_path / "images/sub").mkdir()
+    for path in clean.image_paths:
+        path.touch()
+    for file in [x for x in tmp_path.rglob("*") if x.is_file()]:
+        file.rename(file.with_name(file.name.upper()))
+    cameras = render.load_cameras(tmp_path)
+    assert (cameras.views == clean.views).all()
+    assert [x.name for x in cameras.image_paths if x.is_file()] == ["A B.PNG", "C.PNG"]
+
+
 @pytest.mark.parametrize(
     ("model", "values", "distortion"),
     [

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffops.render._paths import below
 from diffops.render.camera_files import colmap, nerf
 from diffops.render.camera_files.view import View
 from diffops.render.cameras import opencv_projection, opencv_view
@@ -71,7 +72,7 @@ def _find(path: Path) -> Path:
     if path.is_file():
         return path
     names = "transforms.json", "transforms_train.json", "cameras.bin", "cameras.txt"
-    for file in (path / place / name for place in _PLACES for name in names):
+    for file in (below(path / place, name) for place in _PLACES for name in names):
         if file.is_file():
             return file
     what = f"holds none of {', '.join(names)}" if path.is_dir() else "does not exist"

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from diffops.render.camera_files.view import Lens, View, below
+from diffops.render._paths import below
+from diffops.render.camera_files.view import Lens, View
 
 # By the number that binary files have for each: its name, and those of its parameters.
 _MODELS = {
@@ -24,14 +25,15 @@ def read(file: Path) -> list[View]:
     from scipy.spatial.transform import Rotation  # It is slow to import.
 
     readers = {".bin": (_binary_lenses, _binary_images), ".txt": (_text_lenses, _text_images)}
-    if file.suffix not in readers:
+    if (suffix := file.suffix.lower()) not in readers:
         raise ValueError("its name must end in .json, .bin or .txt.")
-    read_lenses, read_images = readers[file.suffix]
-    lenses = dict(read_lenses(file.with_stem("cameras")))
-    folders = [folder / "images" for folder in file.absolute().parents[:4]]
+    read_lenses, read_images = readers[suffix]
+    lenses = dict(read_lenses(below(file.parent, f"cameras{suffix}")))
+    images = read_images(below(file.parent, f"images{suffix}"))
+    folders = [below(folder, "images") for folder in file.absolute().parents[:4]]
     folder = next(filter(Path.is_dir, folders), folders[0])
     views = []
-    for name, camera, (w, x, y, z, *shift) in sorted(read_images(file.with_stem("images"))):
+    for name, camera, (w, x, y, z, *shift) in sorted(images):
         if camera not in lenses:
             raise KeyError(f"camera {camera}")
         rotation = Rotation.from_quat([x, y, z, w]).as_matrix()

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from diffops.render.camera_files.view import Lens, View, below
+from diffops.render._paths import below
+from diffops.render.camera_files.view import Lens, View
 
 _MODELS = "OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"
 _NUMBERS = "w", "h", "fl_x", "fl_y", "camera_angle_x", "camera_angle_y", "cx", "cy"
-_SUFFIXES = ".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG"
+_SUFFIXES = ".png", ".jpg", ".jpeg"
 
 
 def read(file: Path) -> list[View]:
@@ -20,9 +21,10 @@ def read(file: Path) -> list[View]:
 
 
 def _view(folder: Path, frame: dict[str, Any]) -> View:
-    named = below(folder, frame["file_path"])
+    name = frame["file_path"]
     # NeRF's synthetic scenes leave out the suffix.
-    path = next((x for s in ("", *_SUFFIXES) if (x := Path(f"{named}{s}")).is_file()), named)
+    paths = (below(folder, name + suffix) for suffix in ("", *_SUFFIXES))
+    path = next(filter(Path.is_file, paths), None) or below(folder, name)
     to_world = np.array(frame["transform_matrix"], np.float64)
     if to_world.shape not in ((3, 4), (4, 4)):
         raise ValueError(f"the transform_matrix of {path.name} has shape {to_world.shape}.")

@@ -31,8 +31,3 @@ class View(NamedTuple):
             raise ValueError(f"the camera of {self.path.name} has a number that is not finite.")
         if min(*self.lens.size, *self.lens.focal) <= 0:
             raise ValueError(f"the size and the focal length of {self.path.name} must be positive.")
-
-
-def below(folder: Path, name: str) -> Path:
-    """The name may have been written on Windows."""
-    return folder / name.replace("\\", "/")

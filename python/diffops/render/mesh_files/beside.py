@@ -7,6 +7,8 @@ import numpy as np
 from charset_normalizer import from_bytes
 from PIL import Image
 
+from diffops.render._paths import below
+
 
 def decode(data: bytes) -> str:
     return str(from_bytes(data).best() or "")
@@ -19,14 +21,7 @@ def find(name: str, named_by: Path) -> Path:
     if Path(name).is_absolute() and Path(name).is_file():
         return Path(name)
     for tail in tails:
-        found = named_by.parent
-        for part in tail:
-            if not (found / part).exists() and found.is_dir():
-                part = next(
-                    (x.name for x in found.iterdir() if x.name.lower() == part.lower()), part
-                )
-            found /= part
-        if found.is_file():
+        if (found := below(named_by.parent, "/".join(tail))).is_file():
             return found
     raise FileNotFoundError(f"{named_by} names the file {name}, which is missing.")
 
