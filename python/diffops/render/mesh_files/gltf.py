@@ -1,15 +1,9 @@
-"""glTF 2 and GLB.
+"""Reads and writes the meshes of glTF 2 and GLB files."""
 
-trimesh decodes the buffers, pictures and nodes. It keeps attributes whose names start with an
-underscore exactly as they are, so the others pass through it under such names.
-"""
-
-import io
-import json
-import struct
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import trimesh
@@ -17,134 +11,54 @@ from trimesh.exchange import gltf
 
 from diffops.render._colors import to_linear, to_srgb
 from diffops.render.mesh import Mesh
-from diffops.render.mesh_files import gltf_materials
-from diffops.render.mesh_files.beside import decode, find, missing_texture
+from diffops.render.mesh_files import gltf_materials, gltf_pose
+from diffops.render.mesh_files.gltf_document import Document
 from diffops.render.mesh_files.polygons import require_within
 from diffops.render.mesh_files.tidying import weld
 
-_POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
-_PACKED = "KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_texture_basisu"
+_TRIANGLES, _STRIP, _FAN = 4, 5, 6
 
 
 def read(file: Path, data: bytes, materials: bool) -> Mesh:
-    tree, files = _unpack(file, data, materials)
-    primitives = _prepare(tree)
-    for material in tree.get("materials", []):
-        gltf_materials.replace_glossiness(material)
-    stream = io.BytesIO(json.dumps(tree).encode())
-    found = gltf.load_gltf(stream, resolver=files, skip_materials=not materials)
-    graph = trimesh.scene.transforms.SceneGraph(found["base_frame"])
-    for edge in found["graph"]:
-        graph.update(**edge)
-    reader = gltf_materials.Reader(tree)
-    parts, count = [], 0
-    for node in sorted(graph.nodes_geometry, key=int):
-        matrix, name = graph[node]
-        part, primitive = found["geometry"][name], primitives[int(name)]
-        count += len(part["vertices"])
-        if primitive["mode"] >= _TRIANGLES:
-            parts.append(_place(tree, primitive, part, matrix, reader))
+    document = Document(file, data, materials)
+    tree, reader = document.tree, gltf_materials.Reader(document.tree)
+    parts: list[Mesh] = []
+    count = 0
+    for node in document.shown:
+        number = tree["nodes"][node].get("mesh")
+        for primitive in [] if number is None else tree["meshes"][number]["primitives"]:
+            count += tree["accessors"][primitive["attributes"]["POSITION"]]["count"]
+            if primitive.get("mode", _TRIANGLES) >= _TRIANGLES:
+                parts += _copies(document, node, primitive, reader)
     return _join(parts, reader) if parts else Mesh(np.zeros((count, 3)), [])
 
 
-def _unpack(file: Path, data: bytes, materials: bool) -> tuple[Any, dict[str, bytes]]:
-    """Returns the JSON, and the contents of each URI that it names."""
-    body = b""
-    if data.startswith(b"glTF"):
-        version, length, size = struct.unpack_from("<3I", data, 4)
-        if version != 2:
-            raise ValueError(f"it is glTF {version}, and only glTF 2 is read.")
-        if len(data) < length:
-            raise ValueError(f"it is cut short, at {len(data)} of its {length} bytes.")
-        data, body = data[20 : 20 + size], data[28 + size :]
-    tree, files = json.loads(decode(data)), {"": body}
-    if not str(version := tree.get("asset", {}).get("version", "1")).startswith("2"):
-        raise ValueError(f"it is glTF {version}, and only glTF 2 is read.")
-    for name in set(_PACKED).intersection(tree.get("extensionsRequired", [])):
-        raise ValueError(f"it is compressed with {name}. Export it without that.")
-    for kind in ["buffers", "images"][: 1 + materials]:
-        for entry in tree.get(kind, []):
-            uri = entry.setdefault("uri", "")
-            try:
-                if uri and not uri.startswith("data:"):
-                    files[uri] = find(unquote(uri), file).read_bytes()
-            except FileNotFoundError as error:
-                raise (missing_texture(error) if kind == "images" else error) from None
-    return tree, files
+def _copies(
+    document: Document, node: int, primitive: Any, reader: gltf_materials.Reader
+) -> Iterator[Mesh]:
+    attribute = partial(gltf_pose.attribute, document, primitive)
+    faces, material = _faces(document, primitive), primitive.get("material")
+    number, uv = reader.add(material, document.pictures(material), attribute)
+    if (colors := attribute("COLOR_0")) is not None:
+        colors = to_srgb(colors[:, :3]).numpy()
+    shared = {"uv": uv, "colors": colors, "face_materials": np.full(len(faces), number)}
+    for points, normals, mirrored in gltf_pose.placements(document, node, primitive):
+        yield Mesh(points, faces[:, ::-1] if mirrored else faces, normals, **shared)
 
 
-def _prepare(tree: Any) -> list[Any]:
-    """Gives each primitive a mesh and a node of its own, named by numbers, and returns them."""
-    primitives: list[Any] = []
-    of_mesh, nodes = [], tree.setdefault("nodes", [])
-    for mesh in tree.get("meshes", []):
-        of_mesh.append(range(len(primitives), len(primitives) + len(mesh["primitives"])))
-        primitives += [{"mode": _TRIANGLES, **x} for x in mesh["primitives"]]
-    tree["meshes"] = []
-    for i, primitive in enumerate(primitives):
-        given = primitive["attributes"]
-        if any("sparse" in tree["accessors"][x] for x in given.values()):
-            raise ValueError("it has sparse accessors. Export it without them.")
-        attributes = {f"_{name}": x for name, x in given.items()} | {"POSITION": given["POSITION"]}
-        # Any faces will do: `_place` makes them from the indices.
-        attributes["_INDICES"] = primitive.get("indices", given["POSITION"])
-        plain = {
-            "attributes": attributes,
-            "mode": _STRIP if primitive["mode"] >= _TRIANGLES else _POINTS,
-        }
-        plain |= {key: primitive[key] for key in ["material", "indices"] if key in primitive}
-        tree["meshes"].append({"name": str(i), "primitives": [plain]})
-    children = [child for node in nodes for child in node.get("children", [])]
-    if not tree.get("scenes"):
-        tree["scenes"], tree["scene"] = [{"nodes": sorted({*range(len(nodes))} - {*children})}], 0
-    roots = tree["scenes"][tree.get("scene", 0)].get("nodes", [])
-    if len({*children, *roots}) < len(children) + len({*roots}):
-        raise ValueError("its nodes do not form a tree.")
-    for node in list(nodes):
-        node.pop("camera", None)
-        for i in of_mesh[node.pop("mesh")] if "mesh" in node else []:
-            # A skinned mesh stands in its rest pose, whatever its node does.
-            (roots if "skin" in node else node.setdefault("children", [])).append(len(nodes))
-            nodes.append({"mesh": i})
-    for i, node in enumerate(nodes):
-        node["name"] = str(i)
-    return primitives
-
-
-def _place(
-    tree: Any, primitive: Any, part: Any, matrix: np.ndarray, reader: gltf_materials.Reader
-) -> Mesh:
-    def attribute(name: str) -> Any:
-        values = part["vertex_attributes"].get(f"_{name}")
-        if values is None:
-            return None
-        if len(values) != len(part["vertices"]):
-            raise ValueError(f"it has {len(values)} of {name} for {len(part['vertices'])} points.")
-        is_scaled = tree["accessors"][primitive["attributes"][name]].get("normalized")
-        return values / np.iinfo(values.dtype).max if is_scaled else np.float64(values)
-
-    points, linear = attribute("POSITION"), matrix[:3, :3]
-    order = np.arange(len(points))
+def _faces(document: Document, primitive: Any) -> np.ndarray:
+    count = document.tree["accessors"][primitive["attributes"]["POSITION"]]["count"]
+    order = np.arange(count)
     if "indices" in primitive:
-        order = part["vertex_attributes"]["_INDICES"].ravel().astype(np.int64)
-    require_within("point", order, len(points))
+        order = document.array(primitive["indices"]).ravel().astype(np.int64)
+    require_within("point", order, count)
     i = np.arange(len(order) - 2)
-    faces = {
+    corners = {
         _TRIANGLES: np.arange(len(order) // 3 * 3).reshape(-1, 3),
         _STRIP: np.stack([i, i + 1 + i % 2, i + 2 - i % 2], 1),
         _FAN: np.stack([i + 1, i + 2, 0 * i], 1),
-    }[primitive["mode"]]
-    mirrors = np.linalg.det(linear) < 0
-    with np.errstate(invalid="ignore"):
-        mesh = Mesh(points @ linear.T + matrix[:3, 3], order[faces[:, ::-1] if mirrors else faces])
-    if (normals := attribute("NORMAL")) is not None:
-        mesh.normals = trimesh.unitize(normals @ np.linalg.pinv(linear))
-    if (colors := attribute("COLOR_0")) is not None:
-        mesh.colors = to_srgb(colors[:, :3]).numpy()
-    decoded = getattr(part.get("visual"), "material", None)
-    number, mesh.uv = reader.add(primitive.get("material"), decoded, attribute)
-    mesh.face_materials = np.full(len(faces), number)
-    return mesh
+    }
+    return order[corners[primitive.get("mode", _TRIANGLES)]]
 
 
 def _join(parts: list[Mesh], reader: gltf_materials.Reader) -> Mesh:
