@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from diffops.render._colors import to_linear, to_srgb
 from diffops.render.mesh import Material
-from diffops.render.mesh_files.beside import decode, find, read_texture, to_picture
+from diffops.render.mesh_files import mtl_textures
+from diffops.render.mesh_files.beside import decode, find, read_texture
 
-_MAPS = {"map_Kd": "base_color_texture", "map_Ke": "emissive_texture", "norm": "normal_texture"}
-# An option before a texture's name: one word, or up to three numbers.
-_OPTION = r"-(?:(?:o|s|t|mm)(?:\s+[-+\d.e]+(?=\s)){1,3}|[a-z]+\s+\S+)\s+"
+_NO_MATERIAL = "", "None", "(null)"  # The last two are Blender's.
 
 
 class Library:
@@ -41,11 +39,15 @@ class Library:
                 self._entries[" ".join(rest.split())] = file, entry
             entry[key.lower()] = re.sub(r"\s#.*", "", rest).strip()
 
-    def material(self, name: str, textured: bool) -> Material | None:
+    def material(self, name: str, textured: bool) -> tuple[Material | None, mtl_textures.Mapping]:
+        """Also returns how its textures move the UVs."""
         if not name and len(self._entries) == 1:  # Scanners leave out usemtl.
             (name,) = self._entries
         if name not in self._entries:
-            return None
+            if self._entries and name not in _NO_MATERIAL:
+                message = f"No MTL file defines the material {name!r}. Its faces are plain grey."
+                warnings.warn(message, stacklevel=4)
+            return None, mtl_textures.Mapping()
         file, entry = self._entries[name]
 
         def numbers(key: str, *default: float) -> np.ndarray:
@@ -69,35 +71,9 @@ class Library:
         (alpha,) = numbers("d", 1 - numbers("tr", 0)[0])
         if 0 < alpha < 1:
             material.alpha, material.alpha_mode = alpha, "blend"
-        if textured:
-            self._add_textures(material, file, entry)
-        return material
-
-    def _add_textures(self, material: Material, file: Path, entry: dict[str, str]) -> None:
-        def texture(*keys: str) -> np.ndarray | None:
-            name = re.sub(f"^(?:{_OPTION})*", "", next(filter(None, map(entry.get, keys)), ""))
-            return self._read_texture(name, file) if name.strip("./\\") else None
-
-        for key, field in _MAPS.items():
-            setattr(material, field, texture(key.lower()))
-        # Blender writes normal maps as bump maps. A true one, of heights, is grey.
-        bump = texture("map_bump", "bump")
-        if (
-            material.normal_texture is None
-            and bump is not None
-            and np.ptp(bump[..., :3].mean((0, 1))) > 0.2
-        ):
-            material.normal_texture = bump
-        # Exporters write any colour beside a texture, black too.
-        if material.emissive_texture is not None:
-            material.emissive = np.ones(3)
-        if material.base_color_texture is None:
-            return
-        material.base_color = np.ones(3)
-        if material.base_color_texture.shape[-1] == 4 and entry.get("map_d"):
-            material.alpha_mode = "blend"
-        if re.search(r"-clamp\s+on", entry["map_kd"]):
-            material.wrap = "clamp", "clamp"
+        if not textured:
+            return material, mtl_textures.Mapping()
+        return material, mtl_textures.add(material, entry, lambda x: self._read_texture(x, file))
 
 
 def write(file: Path, materials: Sequence[Material]) -> list[str]:
@@ -111,17 +87,6 @@ def write(file: Path, materials: Sequence[Material]) -> list[str]:
             f"Pr {material.roughness:.6g}\nPm {material.metallic:.6g}",
             f"d {1 if material.alpha_mode == 'opaque' else material.alpha:.6g}",
         ]
-        for key, field in _MAPS.items():
-            if (texture := getattr(material, field)) is None:
-                continue
-            if field != "normal_texture":
-                factor = to_linear(getattr(material, field.removesuffix("_texture")))
-                colors = to_srgb(to_linear(texture[..., :3]) * factor)
-                texture = np.concatenate([colors, texture[..., 3:]], -1)
-            picture = file.with_name(f"{file.stem}_{i}_{field}.png")
-            to_picture(texture).save(picture)
-            lines.append(f"{key} {'-clamp on ' * (material.wrap[0] == 'clamp')}{picture.name}")
-            if key == "map_Kd" and material.alpha_mode != "opaque" and texture.shape[-1] == 4:
-                lines.append(f"map_d {picture.name}")
+        lines += mtl_textures.write(file.with_name(f"{file.stem}_{i}"), material)
     file.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return names

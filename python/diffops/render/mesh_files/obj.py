@@ -13,6 +13,7 @@ import numpy as np
 from diffops.render.mesh import Material, Mesh
 from diffops.render.mesh_files import mtl
 from diffops.render.mesh_files.beside import decode
+from diffops.render.mesh_files.mtl_textures import Mapping
 from diffops.render.mesh_files.polygons import require_within, triangulate
 
 _ABSENT = 2**62
@@ -57,14 +58,25 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
         mesh.colors = np.nan_to_num(colors / (255 if np.nanmax(colors) > 1.5 else 1), nan=1)
     if materials:
         face_materials = face_materials[owners]
-        has_uv = (indices[places, 1] != _ABSENT).all(1)
+        has_uv = (indices[places, 1] != _ABSENT).all(1) & (mesh.uv is not None)
         # A material shows its textures only on faces with UVs, so those without get a copy.
         used, mesh.face_materials = np.unique(2 * face_materials + has_uv, return_inverse=True)
         library, by_number = mtl.Library(libraries, file), {i: name for name, i in names.items()}
-        found = [library.material(by_number[i // 2], textured=i % 2) for i in used]
-        mesh.face_materials[np.array([x is None for x in found], bool)[mesh.face_materials]] = -1
-        mesh.materials = [x or Material() for x in found]
+        for place, i in enumerate(used):
+            material, mapping = library.material(by_number[i // 2], textured=i % 2)
+            mesh.materials.append(material or Material())
+            if material is None:
+                mesh.face_materials[mesh.face_materials == place] = -1
+            elif mapping != Mapping():
+                _move_uv(mesh, mesh.face_materials == place, mapping)
     return mesh
+
+
+def _move_uv(mesh: Any, faces: np.ndarray, mapping: Mapping) -> None:
+    """Those faces get rows of their own, since other materials may share the present ones."""
+    rows, places = np.unique(mesh.uv_faces[faces], return_inverse=True)
+    mesh.uv_faces[faces] = len(mesh.uv) + places.reshape(-1, 3)
+    mesh.uv = np.concatenate([mesh.uv, mesh.uv[rows] * mapping.scale + mapping.offset])
 
 
 def _table(rows: list[list[float]], width: int, fill: float) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""The textures of an MTL file, to and from those of a `Material`."""
+
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from diffops.render._colors import to_linear, to_srgb
+from diffops.render.mesh import Material
+from diffops.render.mesh_files.beside import to_picture
+
+_KEYS = "map_kd", "map_d", "map_ke", "norm", "map_bump", "bump", "map_pr", "map_pm"
+# An option before a texture's name: one word, or up to three numbers.
+_OPTION = re.compile(r"-(?:(?:o|s|t|mm)(?:\s+[-+\d.e]+(?=\s)){1,3}|[a-z]+\s+\S+)\s+")
+
+
+class Mapping(NamedTuple):
+    scale: tuple[float, ...] = (1, 1)
+    offset: tuple[float, ...] = (0, 0)
+
+
+class _Map(NamedTuple):
+    texels: np.ndarray
+    options: dict[str, list[str]]
+
+    def mapping(self) -> Mapping:
+        pairs = zip(("-s", "-o"), Mapping(), strict=True)
+        return Mapping(*((*map(float, self.options.get(k, [])), *x)[:2] for k, x in pairs))
+
+
+def add(material: Material, entry: dict[str, str], read: Callable[[str], np.ndarray]) -> Mapping:
+    """Gives a material its entry's textures. Returns how those move the UVs."""
+    maps = {key: x for key in _KEYS if (x := _parse(entry.get(key, ""), read))}
+    for key in "map_bump", "bump":
+        # Blender writes normal maps as bump maps. A true one, of heights, is grey.
+        if (bump := maps.pop(key, None)) and np.ptp(bump.texels[..., :3].mean((0, 1))) > 0.2:
+            maps.setdefault("norm", bump)
+    if not maps:
+        return Mapping()
+    first = next(iter(maps.values()))
+    for key in [key for key, x in maps.items() if x.mapping() != first.mapping()]:
+        message = f"Material {material.name!r} loses its {key}, which has a -s or -o of its own."
+        warnings.warn(message, stacklevel=5)
+        del maps[key]
+    if first.options.get("-clamp") == ["on"]:
+        material.wrap = "clamp", "clamp"
+    if "norm" in maps:
+        material.normal_texture = maps["norm"].texels
+        material.normal_scale = float(*maps["norm"].options.get("-bm", [1]))
+    _set_textures(material, {key: x.texels for key, x in maps.items()})
+    return first.mapping()
+
+
+def _parse(text: str, read: Callable[[str], np.ndarray]) -> _Map | None:
+    options = {}
+    while found := _OPTION.match(text):
+        key, *options[key] = found[0].split()
+        text = text[found.end() :]
+    return _Map(read(text), options) if text.strip("./\\") else None
+
+
+def _set_textures(material: Material, maps: dict[str, np.ndarray]) -> None:
+    """A texture replaces its number, since exporters write any colour beside one, black too."""
+    if "map_ke" in maps:
+        material.emissive, material.emissive_texture = np.ones(3), maps["map_ke"]
+    if (colors := maps.get("map_kd")) is not None:
+        material.base_color, material.base_color_texture = np.ones(3), colors
+    if (alpha := maps.get("map_d")) is not None:
+        if alpha is not colors:
+            colors = _stack([*(_channel(colors, i) for i in range(3)), alpha[..., -1]])
+        material.base_color_texture = colors
+        if colors.shape[-1] == 4:
+            material.alpha_mode = "blend"
+    rough, metal = maps.get("map_pr"), maps.get("map_pm")
+    if rough is not None or metal is not None:
+        # A grey picture has its value in each channel, and a packed one as glTF has it.
+        channels = [np.ones((1, 1)), _channel(rough, 1), _channel(metal, 2)]
+        material.metallic_roughness_texture = _stack(channels)
+        material.roughness = material.roughness if rough is None else 1
+        material.metallic = material.metallic if metal is None else 1
+
+
+def _channel(texels: np.ndarray | None, channel: int) -> np.ndarray:
+    return np.ones((1, 1)) if texels is None else texels[..., channel]
+
+
+def _stack(channels: list[np.ndarray]) -> np.ndarray:
+    """At the largest one's size."""
+    size = np.max([x.shape for x in channels], 0)
+    return np.concatenate([tf.image.resize(x[..., None], size) for x in channels], -1)
+
+
+def write(start: Path, material: Any) -> list[str]:
+    """Writes a material's textures under names that begin with `start`. Returns their lines."""
+    pictures = {}
+    for key, field in ("map_Kd", "base_color"), ("map_Ke", "emissive"):
+        if (texture := getattr(material, f"{field}_texture")) is not None:
+            colors = to_srgb(to_linear(texture[..., :3]) * to_linear(getattr(material, field)))
+            pictures[key] = field, np.concatenate([colors, texture[..., 3:]], -1)
+    if material.normal_texture is not None:
+        pictures[f"norm -bm {material.normal_scale:.6g}"] = "normal", material.normal_texture
+    if (finish := material.metallic_roughness_texture) is not None:
+        finish = np.broadcast_to(finish[..., :3], (*finish.shape[:2], 3))
+        pictures["map_Pr"] = "roughness", material.roughness * finish[..., 1:2]
+        pictures["map_Pm"] = "metallic", material.metallic * finish[..., 2:]
+    lines, clamp = [], "-clamp on " * (material.wrap[0] == "clamp")
+    for key, (name, texture) in pictures.items():
+        to_picture(texture).save(picture := Path(f"{start}_{name}.png"))
+        lines.append(f"{key} {clamp}{picture.name}")
+        if key == "map_Kd" and material.alpha_mode != "opaque" and texture.shape[-1] == 4:
+            lines.append(f"map_d {picture.name}")
+    return lines
