@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from diffops import render
 
 _LONGEST_SIDE = 1600
+_TURNS = {6: -90, 8: 90}  # By EXIF's orientation: the degrees that set a photograph upright.
 
 
 class Photo(NamedTuple):
@@ -59,11 +60,7 @@ def load_photos(folder: Path) -> list[Photo]:
     cameras, photos = render.load_cameras(folder), []
     for i, path in enumerate(cameras.image_paths):
         size, intrinsics = cameras.sizes[i, ::-1], cameras.intrinsics[i]
-        pixels = _with_mask(path)
-        if abs(pixels.width / pixels.height * size[1] / size[0] - 1) > 0.02:
-            raise ValueError(
-                f"{path} is {pixels.size} pixels, but its camera is for {size.tolist()}"
-            )
+        pixels = read_photo(path, tuple(size.tolist()))
         pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         view = cameras.views[i].astype(np.float64)
         lens = np.diag(intrinsics)[:2] / size, (intrinsics[:2, 2] + 0.5) / size
@@ -71,15 +68,17 @@ def load_photos(folder: Path) -> list[Photo]:
     return photos
 
 
-def _with_mask(path: Path) -> Image.Image:
-    pixels = Image.open(path).convert("RGBA")
-    folders = [x / name for x in path.parents[:2] for name in ("masks", "mask")]
-    names = f"{path.name}.png", f"{path.stem}.png", path.name
-    if file := next((x / name for x in folders for name in names if (x / name).is_file()), None):
-        mask = np.asarray(Image.open(file).convert("L"), float)  # Its white may be 1.
-        pixels.putalpha(
-            Image.fromarray(np.uint8(255 * mask / max(mask.max(), 1))).resize(pixels.size)
-        )
+def read_photo(path: Path, size: tuple[int, int]) -> Image.Image:
+    """With its mask as its alpha, and turned as its camera of that width and height has it.
+
+    A phone stores an upright photograph on its side, and only some programs turn it.
+    """
+    with Image.open(path) as stored:
+        turn = _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1), 0)
+        pixels = stored.convert("RGBA")
+    if file := _find_mask(path):
+        mask = _turned(_read_mask(file), -turn, pixels.size, file, "photograph")
+        pixels.putalpha(mask.resize(pixels.size))
     least, greatest = pixels.getchannel("A").getextrema()
     if least == 255:
         raise ValueError(
@@ -87,4 +86,29 @@ def _with_mask(path: Path) -> Image.Image:
         )
     if greatest == 0:
         raise ValueError(f"the mask of {path} is empty")
-    return pixels
+    return _turned(pixels, turn, size, path, "camera")
+
+
+def _find_mask(path: Path) -> Path | None:
+    folders = [x / name for x in path.parents[:2] for name in ("masks", "mask")]
+    names = f"{path.name}.png", f"{path.stem}.png", path.name
+    return next((x / name for x in folders for name in names if (x / name).is_file()), None)
+
+
+def _read_mask(file: Path) -> Image.Image:
+    """A picture whose white may be 1, or a cut-out."""
+    with Image.open(file) as picture:
+        mask = np.asarray(picture.convert("RGBA").getchannel("A"), float)
+        if mask.min() == 255:
+            mask = np.asarray(picture.convert("RGB"), float).max(-1)
+    return Image.fromarray(np.uint8(255 * mask / max(mask.max(), 1)))
+
+
+def _turned(
+    picture: Image.Image, turn: int, size: tuple[int, int], file: Path, other: str
+) -> Image.Image:
+    """Turns it by that many degrees, if that gives it the proportions of `size`."""
+    for turned in (picture.rotate(x, expand=True) for x in (0, turn)):
+        if abs(turned.width / turned.height * size[1] / size[0] - 1) <= 0.02:
+            return turned
+    raise ValueError(f"{file} is {picture.size} pixels, but its {other} has {size}")
