@@ -76,6 +76,8 @@ def test_they_are_saved_too(tmp_path):
     assert abs(picture(render.load(tmp_path / "again.obj")) - picture(mesh)).max() < 0.01
 
 
-def test_a_material_that_no_library_has_is_named(tmp_path):
+@pytest.mark.parametrize("mtl", [MTL, ""], ids=["others", "empty"])
+def test_a_material_that_no_library_has_is_named(tmp_path, mtl):
+    obj = OBJ.replace("usemtl red", "usemtl blue").replace("usemtl paper", "usemtl blue")
     with pytest.warns(UserWarning, match="No MTL file defines the material 'blue'"):
-        render.load(write(tmp_path, OBJ.replace("usemtl red", "usemtl blue")))
+        render.load(write(tmp_path, obj, mtl))

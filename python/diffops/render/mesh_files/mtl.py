@@ -20,13 +20,14 @@ class Library:
 
     def __init__(self, lines: Sequence[str], named_by: Path) -> None:
         self._entries: dict[str, tuple[Path, dict[str, str]]] = {}
-        self._read_texture = functools.cache(read_texture)
+        self._read_texture, self._has_file = functools.cache(read_texture), False
         for line in lines:
             # One name with spaces, or several names.
             names = re.findall(r"(?i)\S.*?\.mtl\b[\"']?", line) or [line]
             for name in names:
                 try:
                     self._add(find(name, named_by))
+                    self._has_file = True
                 except FileNotFoundError as error:
                     warnings.warn(f"{error} Its faces are plain grey.", stacklevel=4)
 
@@ -44,7 +45,7 @@ class Library:
         if not name and len(self._entries) == 1:  # Scanners leave out usemtl.
             (name,) = self._entries
         if name not in self._entries:
-            if self._entries and name not in _NO_MATERIAL:
+            if self._has_file and name not in _NO_MATERIAL:
                 message = f"No MTL file defines the material {name!r}. Its faces are plain grey."
                 warnings.warn(message, stacklevel=4)
             return None, mtl_textures.Mapping()
