@@ -27,7 +27,7 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
     for node in document.shown:
         number = tree["nodes"][node].get("mesh")
         for primitive in [] if number is None else tree["meshes"][number]["primitives"]:
-            count += tree["accessors"][primitive["attributes"]["POSITION"]]["count"]
+            count += document.count_points(primitive)
             if primitive.get("mode", _TRIANGLES) >= _TRIANGLES:
                 parts += _copies(document, node, primitive, reader)
     return _join(parts, reader) if parts else Mesh(np.zeros((count, 3)), [])
@@ -47,7 +47,7 @@ def _copies(
 
 
 def _faces(document: Document, primitive: Any) -> np.ndarray:
-    count = document.tree["accessors"][primitive["attributes"]["POSITION"]]["count"]
+    count = document.count_points(primitive)
     order = np.arange(count)
     if "indices" in primitive:
         order = document.array(primitive["indices"]).ravel().astype(np.int64)

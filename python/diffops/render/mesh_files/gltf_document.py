@@ -49,6 +49,9 @@ class Document:
             values[arrays[f"_{number} indices"].ravel()] = arrays[f"_{number} values"]
         return values / np.iinfo(stored.dtype).max if accessor.get("normalized") else values
 
+    def count_points(self, primitive: Any) -> int:
+        return self.tree["accessors"][primitive["attributes"]["POSITION"]]["count"]
+
     def matrix(self, node: int) -> np.ndarray:
         """From a node to the scene, for columns."""
         return self._graph[str(node)][0]

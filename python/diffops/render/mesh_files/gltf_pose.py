@@ -17,9 +17,9 @@ def attribute(document: Document, primitive: Any, name: str) -> Any:
     given = primitive["attributes"]
     if name not in given:
         return None
-    values, points = document.array(given[name]), document.tree["accessors"][given["POSITION"]]
-    if len(values) != points["count"]:
-        raise ValueError(f"it has {len(values)} of {name} for {points['count']} points.")
+    values, points = document.array(given[name]), document.count_points(primitive)
+    if len(values) != points:
+        raise ValueError(f"it has {len(values)} of {name} for {points} points.")
     return values
 
 
