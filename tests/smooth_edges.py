@@ -1,16 +1,22 @@
 """The error that `shade(antialias=True)` leaves of the plain one: python -m tests.smooth_edges"""
 
+from functools import partial
+
 import numpy as np
+import skimage.data
 import tensorflow as tf
 
 from diffops import render
 from tests import real_meshes
 
-SHADERS = "mask", "lit", "materials", "before a wall"
+SHADERS = "mask", "lit", "materials", "before a wall", "textured"
 
 
 def scene(name, points, faces):
-    """Returns a shader, and the vertices and faces of two views."""
+    """Returns a shader, and the vertices and faces of two views.
+
+    At `zoom` times the size, the shader still filters its texture as it did.
+    """
     vertices = render.project(points, render.look_at(real_meshes.EYES[:2]), render.perspective(0.8))
     colors = real_meshes.lit(points, faces)
     if name == "before a wall":
@@ -21,7 +27,12 @@ def scene(name, points, faces):
         )
         colors = np.pad(colors, [(0, 3), (0, 0)])
 
-    def shader(found):
+    def shader(found, zoom=1):
+        if name == "textured":
+            uv = 0.5 + 0.4 * points[:, :2] + 0.2 * points[:, 2:]
+            at, slopes = render.interpolate(uv, faces, found, derivatives=True)
+            photo = np.float32(skimage.data.astronaut() / 255)
+            return render.texture(photo, at, uv_derivatives=zoom * slopes, filter="mipmap")
         if name == "materials":
             side = np.r_[0, 1 + (points[faces].mean(1) > 0) @ [1, 2, 4]]
             return tf.gather(
@@ -34,7 +45,9 @@ def scene(name, points, faces):
 
 def error_left(shader, vertices, faces, side):
     """Against 16 by 16 samples a pixel, in mean absolute error."""
-    fine = render.shade(shader, vertices, faces, 16 * side, 16 * side, background=0)
+    fine = render.shade(
+        partial(shader, zoom=16), vertices, faces, 16 * side, 16 * side, background=0
+    )
     truth = tf.nn.avg_pool2d(fine, 16, 16, "VALID")
     images = (
         render.shade(shader, vertices, faces, side, side, background=0, antialias=x)

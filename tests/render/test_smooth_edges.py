@@ -25,8 +25,25 @@ def smooth(background, vertices, colors, faces, **options):
 
 
 @pytest.mark.parametrize("shader", smooth_edges.SHADERS)
-def test_it_leaves_under_half_the_error_on_real_meshes(device, real_mesh, shader):
-    assert smooth_edges.error_left(*smooth_edges.scene(shader, *real_mesh), 256) < 0.5
+@pytest.mark.parametrize("side", [64, 128, 256])
+def test_it_leaves_under_half_the_error_on_real_meshes(device, real_mesh, shader, side):
+    assert smooth_edges.error_left(*smooth_edges.scene(shader, *real_mesh), side) < 0.5
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fence_of_thin_slats_shows_its_mean_colour(eager, dtype):
+    """White slats, two to a pixel, before a black wall that hides a white one of small faces."""
+    left = np.arange(-1.1, 1.1, 2 / 32 / 2.37)[:, None] + [0, 0.013, 0.013, 0]
+    slats = np.stack(np.broadcast_arrays(left, [-2, -2, 2, 2], 0, 1), -1)
+    wall = [[[-2, -2, 0.5, 1], [2, -2, 0.5, 1], [2, 2, 0.5, 1], [-2, 2, 0.5, 1]]]
+    quads = np.concatenate([wall, slats, slats + np.array([0.013, 0, 0.9, 0])]).astype(dtype)
+    faces = (4 * np.arange(len(quads))[:, None, None] + scenes.QUAD).reshape(-1, 3)
+    colors = (np.arange(4 * len(quads)) >= 4).astype(dtype)[:, None]
+    image = eager(smooth, np.zeros((8, 32, 1), dtype), quads.reshape(-1, 4), colors, faces)
+    exact = diffops.rasterise(
+        np.zeros((8, 32, 1), dtype), quads.reshape(-1, 4), colors, faces, antialias=True
+    )
+    assert abs(image - exact.numpy())[:, 2:-2].mean() < 0.1
 
 
 @pytest.mark.parametrize("clipped", [False, True])

@@ -1,5 +1,5 @@
 // What a pixel learns from the faces at its four neighbours, for both devices: the exact share
-// beyond a crease or an intersection, and where to look for an occlusion.
+// beyond a crease or an intersection, where to look for an occlusion, and whether it is crowded.
 #if defined(DIFFOPS_RENDER_SMOOTH_BORDERS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef DIFFOPS_RENDER_SMOOTH_BORDERS_INL_H_
 #undef DIFFOPS_RENDER_SMOOTH_BORDERS_INL_H_
@@ -8,11 +8,15 @@
 #endif
 
 #include "tf_ops/render/common/boundary-inl.h"
-#include "tf_ops/render/smooth/smooth.h"
+#include "tf_ops/render/smooth/crowds-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace DIFFOPS_PER_TARGET(diffops::render::smooth) {
 using namespace DIFFOPS_PER_TARGET(diffops::render);
+
+// A pixel is crowded if this much of it lies between its face and a neighbour's, along a step, and
+// those are apart or their Angle is sharper than this.
+constexpr double kCrowdedGap = 0.05, kCrowdedAngle = 0.4;
 
 // The part of a pixel beyond a line that crosses a step at `t`, and whose normal is (along,
 // across). It is 0 if the line is the other axis's to count.
@@ -32,9 +36,16 @@ struct Borders {
   // Of the deepest occlusion.
   V partner, gap, depth, depth_x, depth_y;
   M hidden;
+  M crowded;
 
   DIFFOPS_INLINE Borders()
-      : partner(-1), gap(-1), depth(0), depth_x(0), depth_y(0), hidden(V(0) < V(0)) {
+      : partner(-1),
+        gap(-1),
+        depth(0),
+        depth_x(0),
+        depth_y(0),
+        hidden(V(0) < V(0)),
+        crowded(hidden) {
     DIFFOPS_UNROLL
     for (int d = 0; d < kDirections; ++d) shares[d] = flags[d] = V(0);
   }
@@ -68,6 +79,10 @@ struct Borders {
       exact = differs & (!occludes);
       if (Any(occludes)) AddOcclusion(direction, occludes, boundary, a, b);
     }
+    const Angle<V> angle(own, other);
+    const M breaks = (flags[direction] > V(0)) | (angle.turn > V(kCrowdedAngle) * angle.steepness);
+    crowded =
+        crowded | (differs & breaks & (Min(V(1) - b.reach, V(0.5f)) - a.reach > V(kCrowdedGap)));
     const bool sideways = direction < 2;
     const V area =
         AreaBeyond(t, sideways ? normal_x : normal_y, sideways ? normal_y : normal_x, sideways);
@@ -82,7 +97,8 @@ struct Borders {
     DIFFOPS_UNROLL
     for (int d = 0; d < kDirections; ++d) {
       const V parts = Floor(MulAdd(shares[d], scale, Select(total < V(0.98f), V(0.5f), V(0))));
-      bytes[d] = flags[d] + Select(partner == V(d), waiting, parts);
+      bytes[d] =
+          flags[d] + Select(crowded, V(Shares::kCrowded), Select(partner == V(d), waiting, parts));
     }
   }
 

@@ -8,13 +8,13 @@ namespace {
 
 enum FragmentsOutput { kFaceIds, kBarycentrics, kDepth, kCentreIds, kShares };
 
-// The dividers follow the rasteriser in the same scratch.
+// The findings follow the rasteriser in the same scratch.
 int64_t FragmentsScratch(const Call& call) {
   return WithMesh(call, call.outputs[kFaceIds], [](const auto& device, const auto& scene) {
     using T = std::decay_t<decltype(*scene.vertices.data)>;
     return std::max<int64_t>(
         rasterise::RasteriseScratch(device, scene),
-        scene.batch * scene.pixels() * sizeof(Divider<T>) + 4 * CountTiles(scene));
+        scene.batch * scene.pixels() * sizeof(Findings<T>) + 4 * CountTiles(scene));
   });
 }
 
@@ -25,11 +25,11 @@ void RunFragments(const Call& call) {
     FaceId* centre_ids = out[kCentreIds].as<FaceId>();
     T *barycentrics = out[kBarycentrics].as<T>(), *depths = out[kDepth].as<T>();
     rasterise::Rasterise(device, scene, {centre_ids, nullptr, barycentrics, depths});
-    auto* dividers = static_cast<Divider<T>*>(device.scratch);
+    auto* findings = static_cast<Findings<T>*>(device.scratch);
     DividePixels(
         device, scene,
         {centre_ids, out[kFaceIds].as<FaceId>(), barycentrics, depths, out[kShares].as<Shares>(),
-         dividers, reinterpret_cast<uint32_t*>(dividers + scene.batch * scene.pixels())});
+         findings, reinterpret_cast<uint32_t*>(findings + scene.batch * scene.pixels())});
   });
 }
 

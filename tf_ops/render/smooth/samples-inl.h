@@ -7,11 +7,9 @@
 #define DIFFOPS_RENDER_SMOOTH_SAMPLES_INL_H_
 #endif
 
-#include <cstring>
-
 #include "tf_ops/core/relaxed.h"
 #include "tf_ops/render/common/gradient-inl.h"
-#include "tf_ops/render/smooth/smooth.h"
+#include "tf_ops/render/smooth/crowds-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace DIFFOPS_PER_TARGET(diffops::render::smooth) {
@@ -66,13 +64,6 @@ DIFFOPS_INLINE Hits<T> HitsOf(const Surface<T>& s, const Divider<T>& divider) {
   return hits;
 }
 
-// Until it is settled, the face id of a pixel with a bare centre holds the least of these keys.
-DIFFOPS_INLINE uint64_t KeyOf(float depth, int face) {
-  uint32_t bits;
-  memcpy(&bits, &depth, sizeof(bits));
-  return uint64_t{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | face;
-}
-
 // `p` counts through the batch.
 template <class T>
 DIFFOPS_INLINE Shares SharesSoFar(const Fragments<T>& out, int64_t p) {
@@ -89,8 +80,12 @@ template <class T>
 DIFFOPS_INLINE void SampleFace(const Fragments<T>& out, int64_t p, int face,
                                const Surface<T>& surface) {
   const Shares shares = SharesSoFar(out, p);
-  const bool waits = shares.Waits();
-  Divider<T>& divider = out.dividers[p];
+  if (shares.IsCrowded()) {
+    ProbeFace(surface, face, out.findings[p].keys);
+    if (shares.covered == kEverySample) return;
+  }
+  const bool waits = shares.Waits() && !shares.IsCrowded();
+  Divider<T>& divider = out.findings[p].divider;
   const Hits<T> hits =
       HitsOf(surface, waits ? Divider<T>{divider.depth, divider.depth_x, divider.depth_y, 0}
                             : Divider<T>{0, 0, 0, 0});
@@ -153,14 +148,24 @@ class Outline {
   T start_, slope_;
 };
 
-// Gives a pixel's occlusion its share, or its bare centre a fragment at the middle of what the
+// Gives a pixel that waits its shares, or a bare centre a fragment at the middle of what the
 // nearest face covers. surface(face) is a face at this pixel.
 template <class T, class SurfaceOf>
-DIFFOPS_INLINE void SettlePixel(const Fragments<T>& out, int64_t p, SurfaceOf surface) {
+DIFFOPS_INLINE void SettlePixel(const Scene<T>& scene, const Fragments<T>& out, int64_t p,
+                                int column, int row, SurfaceOf surface) {
   const Shares shares = out.shares[p];
-  if (shares.Waits()) {
+  if (shares.IsCrowded()) {
+    const auto face_at = [&](int d) {
+      const int dx = d < kDirections ? StepX(d) : 0, dy = d < kDirections ? StepY(d) : 0;
+      const bool inside = unsigned(column + dx) < unsigned(scene.width) &&
+                          unsigned(row + dy) < unsigned(scene.height);
+      return inside ? scene.Checked(out.centre_ids[p + dx + dy * scene.width]) : kNoFace;
+    };
+    out.shares[p].steps =
+        (shares.steps & Shares::kAlone) | DivideCrowd<T>(out.findings[p].keys, face_at, surface);
+  } else if (shares.Waits()) {
     const int all = Max(CountSamples(shares.covered), 1);
-    const int nearer = CountSamples(out.dividers[p].nearer & shares.covered);
+    const int nearer = CountSamples(out.findings[p].divider.nearer & shares.covered);
     int taken = 0;
     for (int d = 0; d < kDirections; ++d) {
       if (shares.Parts(d) < Shares::kHides) continue;

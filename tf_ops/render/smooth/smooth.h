@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "tf_ops/core/scalar.h"
 #include "tf_ops/render/common/scene.h"
 
 namespace diffops::render::smooth {
 
-constexpr int kSamples = 32;
+constexpr int kSamples = 32, kProbes = 8;
 constexpr uint32_t kEverySample = ~0u;
 
 DIFFOPS_INLINE int CountSamples(uint32_t samples) {
@@ -17,6 +18,14 @@ DIFFOPS_INLINE int CountSamples(uint32_t samples) {
 #else
   return __builtin_popcount(samples);
 #endif
+}
+
+// The nearest face has the least key. Until it is settled, the face id of a pixel with a bare
+// centre holds one.
+DIFFOPS_INLINE uint64_t KeyOf(float depth, int face) {
+  uint32_t bits;
+  memcpy(&bits, &depth, sizeof(bits));
+  return uint64_t{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | face;
 }
 
 // How a pixel is divided. python/diffops/ops/shade/smoothing.py reads it too.
@@ -28,13 +37,14 @@ struct alignas(8) Shares {
 
   static constexpr uint32_t kWhole = 120, kApart = 128, kAlone = 0x01010101 * kApart;
   // In place of a share, until the samples have told: the neighbour hides this pixel's surface, or
-  // is hidden by it.
-  static constexpr uint32_t kHides = 126, kHidden = 127;
+  // is hidden by it, or the pixel is crowded, as crowds-inl.h describes.
+  static constexpr uint32_t kCrowded = 125, kHides = 126, kHidden = 127;
 
   DIFFOPS_INLINE uint32_t Parts(int direction) const { return steps >> 8 * direction & 127; }
   DIFFOPS_INLINE bool Apart(int direction) const { return steps >> 8 * direction & kApart; }
   DIFFOPS_INLINE bool Blends() const { return steps & ~kAlone; }
-  DIFFOPS_INLINE bool Waits() const { return ((steps & ~kAlone) + 0x02020202) & kAlone; }
+  DIFFOPS_INLINE bool Waits() const { return ((steps & ~kAlone) + 0x03030303) & kAlone; }
+  DIFFOPS_INLINE bool IsCrowded() const { return Parts(0) == kCrowded; }
 
   template <class T>
   DIFFOPS_INLINE T Share(int direction) const {
@@ -54,6 +64,21 @@ struct Divider {
   uint32_t nearer;
 };
 
+// What a pixel that waits gathers from the faces.
+template <class T>
+union alignas(16) Findings {
+  Divider<T> divider;
+  uint64_t keys[kProbes];  // If it is crowded.
+
+  DIFFOPS_INLINE void Start(Shares shares, const Divider<T>& of_occlusion) {
+    if (shares.IsCrowded()) {
+      for (uint64_t& key : keys) key = ~uint64_t{0};
+    } else if (shares.Waits()) {
+      divider = of_occlusion;
+    }
+  }
+};
+
 // `centre_ids` and the fragments' other parts come from the rasteriser. A pixel whose centre misses
 // the mesh, but not all its samples, gains a fragment.
 template <class T>
@@ -62,8 +87,8 @@ struct Fragments {
   FaceId* face_ids;
   T *barycentrics, *depths;
   Shares* shares;
-  Divider<T>* dividers;  // Scratch, one a pixel.
-  uint32_t* wanted;      // Scratch on the GPU: a bit for each pixel that needs samples, by tiles.
+  Findings<T>* findings;  // Scratch, one a pixel.
+  uint32_t* wanted;       // Scratch on the GPU: a bit for each pixel that needs samples, by tiles.
 };
 
 // Of `wanted`.

@@ -67,7 +67,7 @@ void FindBorders(const Scene<T>& scene, const Mesh<T>& mesh, const Centres<T>& c
   for (int i = 0; i < count; ++i) {
     const Shares shares =
         out.shares[p + i] = {uint32_t(steps[i]), open >> i & 1 ? 0 : kEverySample};
-    if (shares.Waits()) out.dividers[p + i] = {planes[0][i], planes[1][i], planes[2][i], 0};
+    out.findings[p + i].Start(shares, {planes[0][i], planes[1][i], planes[2][i], 0});
   }
 }
 
@@ -156,9 +156,9 @@ void Divide(const Cpu& cpu, const Scene<T>& scene, const Fragments<T>& out) {
   });
   cpu.ParallelRanges(rows, 32768 / scene.width, [&](int64_t row, int64_t end) HWY_ATTR {
     for (; row < end; ++row) {
-      for (int x = 0; x < scene.width; ++x) {
-        SettlePixel(out, row * scene.width + x, [&](int face) HWY_ATTR {
-          return SurfaceOf(scene.MeshOf(row / scene.height), centres, face, x, row % scene.height);
+      for (int x = 0, y = row % scene.height; x < scene.width; ++x) {
+        SettlePixel(scene, out, row * scene.width + x, x, y, [&](int face) HWY_ATTR {
+          return SurfaceOf(scene.MeshOf(row / scene.height), centres, face, x, y);
         });
       }
     }

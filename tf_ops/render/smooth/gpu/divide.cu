@@ -77,10 +77,9 @@ __device__ __forceinline__ Shares FindBorders(const TiledScene<T>& scene, const 
   borders.Bytes(bytes);
   const unsigned low = MulAdd(bytes[1], T(256), bytes[0]),
                  high = MulAdd(bytes[3], T(256), bytes[2]);
-  if (borders.partner >= 0) {
-    out.dividers[at.p] = {borders.depth, borders.depth_x, borders.depth_y, 0};
-  }
-  return {low | high << 16, open ? 0 : kEverySample};
+  const Shares shares = {low | high << 16, open ? 0 : kEverySample};
+  out.findings[at.p].Start(shares, {borders.depth, borders.depth_x, borders.depth_y, 0});
+  return shares;
 }
 
 template <class T>
@@ -188,7 +187,7 @@ __global__ void __launch_bounds__(kThreads)
     SettleKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
   const Pixel<T> at(scene);
   if (!at.exists) return;
-  SettlePixel(out, at.p, [&](int face) {
+  SettlePixel(scene, out, at.p, at.x, at.y, [&](int face) {
     return scene.SurfaceAt(LoadFace(scene.MeshOf(at.image), face), at.x, at.y);
   });
 }
