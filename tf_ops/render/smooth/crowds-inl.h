@@ -75,44 +75,56 @@ struct FacePlane {
   }
 };
 
-// Returns the shares of Shares::steps. face(direction) is that at a neighbour's centre, and at the
-// pixel's own for kDirections. surface(face) is a face at this pixel.
-template <class T, class FaceOf, class SurfaceOf>
-DIFFOPS_INLINE uint32_t DivideCrowd(const uint64_t (&keys)[kProbes], FaceOf face_at,
-                                    SurfaceOf surface) {
-  FacePlane<T> centres[kDirections + 1], probed;
-  DIFFOPS_UNROLL
-  for (int d = kDirections; d >= 0; --d) {
-    const int face = face_at(d);
-    if (face == kNoFace) continue;
-    centres[d] = face == centres[kDirections].face ? centres[kDirections]
-                                                   : FacePlane<T>(face, surface(face));
-  }
-  uint32_t votes = 0;  // A byte for each neighbour.
-  int voters = 0;
-  for (int i = 0; i < kProbes; ++i) {
-    const T x = ProbeX(i), y = ProbeY(i);
-    uint64_t key = keys[i];
+// A crowded pixel's neighbours are numbered by their direction, and its own centre follows them.
+constexpr int kOwn = kDirections, kCentres = kOwn + 1;
+
+// `p` is the pixel in the batch. surface(face) is a face at that pixel.
+template <class T, class SurfaceOf>
+DIFFOPS_INLINE FacePlane<T> PlaneAtCentre(const Scene<T>& scene, const Fragments<T>& out, int64_t p,
+                                          int x, int y, int centre, SurfaceOf surface) {
+  const int dx = centre < kOwn ? StepX(centre) : 0, dy = centre < kOwn ? StepY(centre) : 0;
+  const bool inside =
+      unsigned(x + dx) < unsigned(scene.width) && unsigned(y + dy) < unsigned(scene.height);
+  const int face = inside ? scene.Checked(out.centre_ids[p + dx + dy * scene.width]) : kNoFace;
+  return face == kNoFace ? FacePlane<T>() : FacePlane<T>(face, surface(face));
+}
+
+// Probes' choices, which add up. Each centre has a count of four bits.
+struct Votes {
+  static_assert(kProbes < 16);
+  uint32_t counts = 0;
+
+  template <class T, class SurfaceOf>
+  DIFFOPS_INLINE void Add(int probe, uint64_t key, const FacePlane<T> (&centres)[kCentres],
+                          SurfaceOf surface) {
+    const T x = ProbeX(probe), y = ProbeY(probe);
     DIFFOPS_UNROLL
     for (const FacePlane<T>& centre : centres) {
       if (centre.fills) key = Min(key, KeyOf(centre.At(x, y), centre.face));
     }
     const int face = uint32_t(key);
-    if (face == kNoFace) continue;
-    ++voters;
-    if (face == centres[kDirections].face) continue;
-    if (face != probed.face) probed = FacePlane<T>(face, surface(face));
-    T least = centres[kDirections].Unlikeness(probed, x, y, 0, 0);
-    uint32_t vote = 0;
-    DIFFOPS_UNROLL
-    for (int d = 0; d < kDirections; ++d) {
-      const T unlike = centres[d].Unlikeness(probed, x, y, StepX(d), StepY(d));
-      if (centres[d].face != kNoFace && unlike < least) least = unlike, vote = 1u << 8 * d;
+    if (face == kNoFace) return;
+    int best = kOwn;
+    if (face != centres[kOwn].face) {
+      const FacePlane<T> probed(face, surface(face));
+      T least = centres[kOwn].Unlikeness(probed, x, y, 0, 0);
+      DIFFOPS_UNROLL
+      for (int d = 0; d < kDirections; ++d) {
+        const T unlike = centres[d].Unlikeness(probed, x, y, StepX(d), StepY(d));
+        if (centres[d].face != kNoFace && unlike < least) least = unlike, best = d;
+      }
     }
-    votes += vote;
+    counts += 1u << 4 * best;
   }
-  return votes * (Shares::kWhole / Max(voters, 1));
-}
+
+  DIFFOPS_INLINE void Settle(Shares& shares) const {
+    uint32_t votes = 0, all = counts >> 4 * kOwn;
+    DIFFOPS_UNROLL
+    for (int d = 0; d < kDirections; ++d)
+      votes |= (counts >> 4 * d & 15) << 8 * d, all += counts >> 4 * d & 15;
+    shares.steps = (shares.steps & Shares::kAlone) | votes * (Shares::kWhole / Max(all, 1u));
+  }
+};
 
 }  // namespace DIFFOPS_PER_TARGET(diffops::render::smooth)
 HWY_AFTER_NAMESPACE();

@@ -75,6 +75,10 @@ DIFFOPS_INLINE bool NeedsSamples(Shares shares) {
   return shares.covered != kEverySample || shares.Waits() || shares.steps == Shares::kAlone;
 }
 
+DIFFOPS_INLINE bool NeedsSettling(Shares shares) {
+  return shares.Waits() || (shares.covered && shares.steps == Shares::kAlone);
+}
+
 // `surface` is the face at that pixel.
 template <class T>
 DIFFOPS_INLINE void SampleFace(const Fragments<T>& out, int64_t p, int face,
@@ -148,22 +152,13 @@ class Outline {
   T start_, slope_;
 };
 
-// Gives a pixel that waits its shares, or a bare centre a fragment at the middle of what the
-// nearest face covers. surface(face) is a face at this pixel.
+// Gives a pixel's occlusion its share, or its bare centre a fragment at the middle of what the
+// nearest face covers. The pixel needs settling and is not crowded.
+// surface(face) is a face at it.
 template <class T, class SurfaceOf>
-DIFFOPS_INLINE void SettlePixel(const Scene<T>& scene, const Fragments<T>& out, int64_t p,
-                                int column, int row, SurfaceOf surface) {
+DIFFOPS_INLINE void SettlePixel(const Fragments<T>& out, int64_t p, SurfaceOf surface) {
   const Shares shares = out.shares[p];
-  if (shares.IsCrowded()) {
-    const auto face_at = [&](int d) {
-      const int dx = d < kDirections ? StepX(d) : 0, dy = d < kDirections ? StepY(d) : 0;
-      const bool inside = unsigned(column + dx) < unsigned(scene.width) &&
-                          unsigned(row + dy) < unsigned(scene.height);
-      return inside ? scene.Checked(out.centre_ids[p + dx + dy * scene.width]) : kNoFace;
-    };
-    out.shares[p].steps =
-        (shares.steps & Shares::kAlone) | DivideCrowd<T>(out.findings[p].keys, face_at, surface);
-  } else if (shares.Waits()) {
+  if (shares.Waits()) {
     const int all = Max(CountSamples(shares.covered), 1);
     const int nearer = CountSamples(out.findings[p].divider.nearer & shares.covered);
     int taken = 0;
@@ -178,7 +173,7 @@ DIFFOPS_INLINE void SettlePixel(const Scene<T>& scene, const Fragments<T>& out, 
       steps |= (parts >= Shares::kHides ? taken : parts * rest / Shares::kWhole) << 8 * d;
     }
     out.shares[p].steps = steps;
-  } else if (shares.covered && shares.steps == Shares::kAlone && out.centre_ids[p] < 0) {
+  } else if (out.centre_ids[p] < 0) {
     const int face = uint32_t(out.face_ids[p]);
     const Surface<T> s = surface(face);
     const uint32_t covered = HitsOf(s, Divider<T>{0, 0, 0, 0}).covered;

@@ -140,6 +140,16 @@ void SampleFaces(const Scene<T>& scene, const Centres<T>& centres, int64_t image
   });
 }
 
+template <class T, class SurfaceOf>
+void SettleCrowd(const Scene<T>& scene, const Fragments<T>& out, int64_t p, int x, int y,
+                 SurfaceOf surface) {
+  FacePlane<T> centres[kCentres];
+  for (int i = 0; i < kCentres; ++i) centres[i] = PlaneAtCentre(scene, out, p, x, y, i, surface);
+  Votes votes;
+  for (int i = 0; i < kProbes; ++i) votes.Add(i, out.findings[p].keys[i], centres, surface);
+  votes.Settle(out.shares[p]);
+}
+
 template <class T>
 void Divide(const Cpu& cpu, const Scene<T>& scene, const Fragments<T>& out) {
   const Centres<T> centres(scene);
@@ -157,9 +167,13 @@ void Divide(const Cpu& cpu, const Scene<T>& scene, const Fragments<T>& out) {
   cpu.ParallelRanges(rows, 32768 / scene.width, [&](int64_t row, int64_t end) HWY_ATTR {
     for (; row < end; ++row) {
       for (int x = 0, y = row % scene.height; x < scene.width; ++x) {
-        SettlePixel(scene, out, row * scene.width + x, x, y, [&](int face) HWY_ATTR {
+        const int64_t p = row * scene.width + x;
+        if (!NeedsSettling(out.shares[p])) continue;
+        const auto surface = [&](int face) HWY_ATTR {
           return SurfaceOf(scene.MeshOf(row / scene.height), centres, face, x, y);
-        });
+        };
+        out.shares[p].IsCrowded() ? SettleCrowd(scene, out, p, x, y, surface)
+                                  : SettlePixel(out, p, surface);
       }
     }
   });

@@ -182,14 +182,73 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// By kProbes lanes, which each load one centre's face and then take one probe.
+template <class T, class SurfaceOf>
+__device__ __forceinline__ void SettleCrowd(const Scene<T>& scene, const Fragments<T>& out,
+                                            int64_t p, int x, int y, SurfaceOf surface) {
+  const int probe = threadIdx.x % kProbes;
+  const unsigned lanes = ((1u << kProbes) - 1) << (threadIdx.x % kWarp - probe);
+  const uint64_t key = out.findings[p].keys[probe];
+  const FacePlane<T> loaded = PlaneAtCentre(scene, out, p, x, y, probe, surface);
+  FacePlane<T> centres[kCentres];
+#pragma unroll
+  for (int i = 0; i < kCentres; ++i) {
+    const auto of = [&](auto value) { return __shfl_sync(lanes, value, i, kProbes); };
+    centres[i].face = of(loaded.face), centres[i].fills = of(int{loaded.fills});
+    centres[i].depth = of(loaded.depth);
+    centres[i].depth_x = of(loaded.depth_x), centres[i].depth_y = of(loaded.depth_y);
+  }
+  Votes votes;
+  votes.Add(probe, key, centres, surface);
+#pragma unroll
+  for (int step = 1; step < kProbes; step *= 2)
+    votes.counts += __shfl_xor_sync(lanes, votes.counts, step);
+  if (probe == 0) votes.Settle(out.shares[p]);
+}
+
+constexpr int kSettledRows = 4;  // Of each warp.
+
+// Few pixels need settling, so a block first lists those of its tile: the crowded ones from the
+// end.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 8 : 1)
     SettleKernel(const __grid_constant__ TiledScene<T> scene, Fragments<T> out) {
-  const Pixel<T> at(scene);
-  if (!at.exists) return;
-  SettlePixel(scene, out, at.p, at.x, at.y, [&](int face) {
-    return scene.SurfaceAt(LoadFace(scene.MeshOf(at.image), face), at.x, at.y);
-  });
+  constexpr int kPixels = kThreads * kSettledRows;
+  __shared__ int16_t list[kPixels];
+  __shared__ int counts[2];
+  const auto origin = scene.BlockOrigin();
+  const auto with_pixel = [&](int i, auto body) {
+    const int x = origin.left + i % kWarp, y = origin.top + i / kWarp;
+    body(origin.image * scene.pixels() + y * scene.width + x, x, y, [&](int face) {
+      return scene.SurfaceAt(LoadFace(scene.MeshOf(origin.image), face), x, y);
+    });
+  };
+  if (threadIdx.x < 2) counts[threadIdx.x] = 0;
+  Shares shares[kSettledRows] = {};
+#pragma unroll
+  for (int n = 0; n < kSettledRows; ++n) {
+    with_pixel(n * kThreads + threadIdx.x, [&](int64_t p, int x, int y, auto) {
+      if (x < scene.width && y < scene.height) shares[n] = out.shares[p];
+    });
+  }
+  __syncthreads();
+#pragma unroll
+  for (int n = 0; n < kSettledRows; ++n) {
+    if (!NeedsSettling(shares[n])) continue;
+    const int place =
+        shares[n].IsCrowded() ? kPixels - 1 - atomicAdd(counts + 1, 1) : atomicAdd(counts, 1);
+    list[place] = n * kThreads + threadIdx.x;
+  }
+  __syncthreads();
+  // The two kinds start at opposite ends of the block, so that they overlap.
+  for (int i = kThreads - 1 - threadIdx.x; i < counts[0]; i += kThreads) {
+    with_pixel(list[i], [&](int64_t p, int, int, auto surface) { SettlePixel(out, p, surface); });
+  }
+  for (int i = threadIdx.x / kProbes; i < counts[1]; i += kThreads / kProbes) {
+    with_pixel(list[kPixels - 1 - i], [&](int64_t p, int x, int y, auto surface) {
+      SettleCrowd(scene, out, p, x, y, surface);
+    });
+  }
 }
 
 }  // namespace
@@ -203,7 +262,8 @@ void DividePixels(const Gpu& gpu, const Scene<T>& whole, const Fragments<T>& out
   const int64_t blocks = CeilDiv(scene.face_count, faces_per_warp * kWarps);
   Launch(gpu, SamplesKernel<T>, {scene.batch * blocks, kThreads}, scene, FastDivmod(blocks),
          faces_per_warp, out);
-  Launch(gpu, SettleKernel<T>, {scene.tiles, kThreads}, scene, out);
+  const TiledScene<T> settled(whole, kWarp, kWarps * kSettledRows);
+  Launch(gpu, SettleKernel<T>, {settled.tiles, kThreads}, settled, out);
 }
 
 template void DividePixels(const Gpu&, const Scene<float>&, const Fragments<float>&);
