@@ -197,6 +197,17 @@ def test_a_long_odd_batch_has_the_gradient_of_the_model(eager, rng, filter, text
     assert (actual * other).sum() == pytest.approx(change, abs=1e-9)
 
 
+@pytest.mark.parametrize("filter", ["linear", "mipmap"])
+@pytest.mark.parametrize("wrap", ["repeat", "clamp"])
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("points", [(3, 45, 91), (3, 1, 2003), (3, 2003, 1)])
+def test_colours_match_the_model_in_images_of_any_shape(eager, rng, filter, wrap, channels, points):
+    arrays = lookups(rng, (3, 37, 50), points, channels, np.float32)
+    each = zip(*map(np.float64, arrays), strict=True)
+    expected = np.stack([reference.texture(*x, filter=filter, wrap=wrap) for x in each])
+    assert_close(eager(look_up, *arrays, filter=filter, wrap=wrap), expected, 1e-4)
+
+
 def test_the_origin_is_the_bottom_left(eager):
     image = np.arange(6.0).reshape(2, 3, 1)
     corners = np.array([[0, 0], [0.999, 0], [0, 0.999], [1, 1]])

@@ -60,7 +60,7 @@ auto WithLookups(const Call& call, const Tensor& colors, Body body) {
     constexpr bool kCube = kFamily == kCubeTexture;
     Lookups<T> lookups = {};
     lookups.batch = shape.rank() == 4 ? shape[0] : 1, lookups.channels = shape[-1];
-    lookups.points = lookups.batch ? shape[-3] * shape[-2] : 0;
+    lookups.points = lookups.batch ? shape[-3] * shape[-2] : 0, lookups.width = shape[-2];
     lookups.filter = FilterOf(attributes), lookups.wrap = kCube ? Wrap::kClamp : WrapOf(attributes);
     lookups.has_derivatives = attributes.Int("derivatives");
     lookups.has_bias = kFamily != kTexture && attributes.Int("biases");

@@ -46,6 +46,7 @@ struct Entry {
 template <class T>
 struct Lookups {
   int64_t batch, points;  // Points in each image.
+  int64_t width;          // Points in each row of an image.
   int64_t textures;       // 1, or one for each image.
   int channels;
   Filter filter;

@@ -1,6 +1,7 @@
 // Nearest, bilinear or trilinear lookups and their gradient to the points on the GPU, for every
-// call of `texture` and `cube_texture`. Both gather from global memory in full precision, with a
-// lane for every four channels.
+// call of `texture` and `cube_texture` but those in colors.cuh. Both gather from global memory in
+// full precision, with a lane for every four channels.
+#include "tf_ops/render/texture/gpu/colors.cuh"
 #include "tf_ops/render/texture/gpu/points.cuh"
 #include "tf_ops/render/texture/gpu/pyramid.cuh"
 
@@ -26,14 +27,6 @@ __device__ __forceinline__ void StoreThrees(bool exists, T a, T b, T c, T* own) 
 // half the registers, twice as many loads are in flight.
 enum Texels { kAnyTexels, kLinearColors, kMipmapColors };
 
-template <class T>
-struct Method {
-  Filter filter;
-  Wrap wrap;
-  bool has_derivatives;
-  int max_anisotropy;
-};
-
 // Puts constants in the place of what kTexels settles.
 template <Texels kTexels, class T>
 __device__ __forceinline__ Method<T> Settle(const Lookups<T>& lookups, LaunchPlan& plan,
@@ -49,7 +42,7 @@ __device__ __forceinline__ Method<T> Settle(const Lookups<T>& lookups, LaunchPla
 }
 
 template <class T, Kind kKind, int kPart, Texels kTexels>
-__global__ void __launch_bounds__(kThreads, kTexels&& kKind == Kind::kPlain ? 6 : 1)
+__global__ void __launch_bounds__(kThreads, 1)
     TextureKernel(const __grid_constant__ Lookups<T> lookups, LaunchPlan plan,
                   Pyramid<const T> pyramid, T* __restrict__ output) {
   const Method<T> method = Settle<kTexels>(lookups, plan, pyramid);
@@ -193,8 +186,12 @@ template <class T>
 void Texture(const Gpu& gpu, const Lookups<T>& lookups, const T* image, T* output) {
   WithPyramid(gpu, lookups, image,
               [&](auto kind, auto part, auto texels, LaunchPlan plan, auto pyramid) {
-                LaunchDependent(gpu, TextureKernel<T, kind.value, part.value, texels.value>,
-                                {plan.blocks, kThreads}, lookups, plan, pyramid, output);
+                if constexpr (kind.value == Kind::kPlain && texels.value != kAnyTexels) {
+                  LookUpColors(gpu, lookups, pyramid, output);
+                } else {
+                  LaunchDependent(gpu, TextureKernel<T, kind.value, part.value, texels.value>,
+                                  {plan.blocks, kThreads}, lookups, plan, pyramid, output);
+                }
               });
 }
 

@@ -25,6 +25,15 @@ int PitchOf(const Lookups<T>& lookups) {
   return lookups.channels + pads;
 }
 
+// What Point asks of a call, where some of that is constant.
+template <class T>
+struct Method {
+  Filter filter;
+  Wrap wrap;
+  bool has_derivatives;
+  int max_anisotropy;
+};
+
 // Calls body(the numbers in a Part) as a constant.
 template <class T, class Body>
 void WithPartSize(int pitch, Body body) {

@@ -89,7 +89,7 @@ template <class T>
 __global__ void __launch_bounds__(kTileThreads* kTileThreads)
     TileLevelsKernel(const __grid_constant__ Lookups<T> lookups, int level, int count,
                      FastDivmod across, FastDivmod down, const T* unpadded, Pyramid<T> pyramid) {
-  __shared__ Four<T> tile[kTileThreads][kTileThreads];
+  __shared__ Four<T> tile[2 * kTileThreads][2 * kTileThreads];
   LetNextKernelStart();
   int sheet = blockIdx.x;
   const int x = threadIdx.x % kTileThreads, y = threadIdx.x / kTileThreads;
@@ -104,28 +104,34 @@ __global__ void __launch_bounds__(kTileThreads* kTileThreads)
            (int64_t{sheet % lookups.faces()} * height + row) * width + column;
   };
   AwaitPreviousKernel();
-  Four<T> finer[4] = {};
+  // A warp takes whole rows, so that its stores fill sectors.
+  const int column = threadIdx.x % (2 * kTileThreads), row = threadIdx.x / (2 * kTileThreads) * 4;
+  Four<T> four[4] = {};
 #pragma unroll
   for (int n = 0; n < 4; ++n) {
-    Four<T>* texel = at(0, 2 * x + n % 2, 2 * y + n / 2);
+    const Four<T>* texel = at(0, column, row + n);
     if (!texel) continue;
     const T* three = unpadded + 3 * (texel - reinterpret_cast<Four<T>*>(pyramid.base));
-    finer[n] = unpadded ? Four<T>{__ldg(three), __ldg(three + 1), __ldg(three + 2), 0} : *texel;
-    if (unpadded) *texel = finer[n];
+    four[n] = unpadded ? Four<T>{__ldg(three), __ldg(three + 1), __ldg(three + 2), 0} : *texel;
+  }
+#pragma unroll
+  for (int n = 0; n < 4; ++n) {
+    tile[row + n][column] = four[n];
+    if (Four<T>* texel = at(0, column, row + n); texel && unpadded) *texel = four[n];
   }
   for (int step = 1, side = kTileThreads; step <= count; ++step, side /= 2) {
-    if (x < side && y < side) {
-      Four<T> sum = {};
+    __syncthreads();
+    Four<T> sum = {};
 #pragma unroll
-      for (int n = 0; n < 16; ++n) sum.at[n % 4] += T(0.25) * finer[n / 4].at[n % 4];
-      tile[y][x] = sum;
-      if (Four<T>* texel = at(step, x, y)) *texel = sum;
+    for (int n = 0; x < side && y < side && n < 4; ++n) {
+      const Four<T> finer = tile[2 * y + n / 2][2 * x + n % 2];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) sum.at[c] += T(0.25) * finer.at[c];
     }
     __syncthreads();
-#pragma unroll
-    for (int n = 0; 2 * x < side && 2 * y < side && n < 4; ++n)
-      finer[n] = tile[2 * y + n / 2][2 * x + n % 2];
-    __syncthreads();
+    if (x >= side || y >= side) continue;
+    tile[y][x] = sum;
+    if (Four<T>* texel = at(step, x, y)) *texel = sum;
   }
 }
 
