@@ -9,7 +9,12 @@ constexpr int kMaxBlocks = 128;
 
 template <class T>
 __global__ void __launch_bounds__(kNanThreads)
-    MarkBadFacesKernel(Scene<T> scene, int64_t meshes, int blocks_per_mesh, SceneResults results) {
+    MarkBadFacesKernel(Scene<T> scene, int64_t meshes, int blocks_per_mesh, SceneResults results,
+                       const unsigned long long* count) {
+  if (count) {
+    AwaitPreviousKernel();
+    if (*count == 0) return;
+  }
   const int64_t index = blockIdx.x / blocks_per_mesh;
   const Mesh<T> mesh = scene.MeshOf(index);
   bool found = false;
@@ -33,16 +38,19 @@ __global__ void __launch_bounds__(kNanThreads)
 }  // namespace
 
 template <class T>
-void MarkBadFaces(const Gpu& gpu, const Scene<T>& scene, SceneResults results) {
+void MarkBadFaces(const Gpu& gpu, const Scene<T>& scene, SceneResults results,
+                  const unsigned long long* count) {
   if (scene.batch == 0) return;
   const int64_t meshes = scene.faces.stride ? scene.batch : 1;
   const int blocks =
       std::min<int64_t>(CeilDiv(scene.face_count, kNanThreads), CeilDiv(kMaxBlocks, meshes));
   LaunchDependent(gpu, MarkBadFacesKernel<T>, {meshes * blocks, kNanThreads}, scene, meshes, blocks,
-                  results);
+                  results, count);
 }
 
-template void MarkBadFaces(const Gpu&, const Scene<float>&, SceneResults);
-template void MarkBadFaces(const Gpu&, const Scene<double>&, SceneResults);
+template void MarkBadFaces(const Gpu&, const Scene<float>&, SceneResults,
+                           const unsigned long long*);
+template void MarkBadFaces(const Gpu&, const Scene<double>&, SceneResults,
+                           const unsigned long long*);
 
 }  // namespace diffops::render

@@ -15,7 +15,9 @@ struct SceneResults {
 };
 
 // Overwrites the results of each image whose mesh has such an index. It follows the call's kernels.
+// If those have counted such faces, `count` spares it the scan.
 template <class T>
-void MarkBadFaces(const Gpu&, const Scene<T>&, SceneResults);
+void MarkBadFaces(const Gpu&, const Scene<T>&, SceneResults,
+                  const unsigned long long* count = nullptr);
 
 }  // namespace diffops::render

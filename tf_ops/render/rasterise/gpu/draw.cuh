@@ -87,14 +87,14 @@ struct FaceLists {
   // With few faces to many pixels every face counts as large, and no depth buffer is needed.
   bool all_large;
   int large_area;
-  unsigned long long* counts;  // Of each image's large faces, then of all medium faces.
+  unsigned long long* counts;  // Of each image's large faces, then of all medium ones and bad ones.
   ListedFace *large, *medium;  // [batch, face_count]
 
   FaceLists(const ImageSizes& sizes, int face_count, Arena& arena)
       : all_large(face_count <= std::min<int64_t>(sizes.pixels() / 1024, 1024)),
         // Every tile tests every large face's box, so "large" grows with the image.
         large_area(std::max<int64_t>(sizes.pixels() / 256, 4096)),
-        counts(arena.Take<unsigned long long>(sizes.batch + 1)),
+        counts(arena.Take<unsigned long long>(sizes.batch + 2)),
         large(arena.Take<ListedFace>(sizes.batch * face_count)),
         medium(arena.Take<ListedFace>(all_large ? 0 : sizes.batch * face_count)) {}
 };
@@ -185,7 +185,11 @@ __global__ void __launch_bounds__(kFaceThreads)
   int image = blockIdx.x, index[3];
   const int face = blocks_per_image.Divmod(image) * kFaceThreads + threadIdx.x;
   const Mesh<T> mesh = scene.MeshOf(image);
-  if (face >= scene.face_count || !mesh.Indices(face, index)) return;
+  if (face >= scene.face_count) return;
+  if (!mesh.Indices(face, index)) {
+    if (mesh.IsPastTheEnd(face)) atomicAdd(lists.counts + scene.batch + 1, 1);
+    return;
+  }
   const Corners<T> corners = LoadCorners(mesh, index);
   const Bounds<T> bounds = BoundsOf<T>(corners, scene.height, scene.width);
   if (!bounds.Filled()) return;

@@ -35,6 +35,7 @@ __global__ void __launch_bounds__(kWarp* kShadeWarps, sizeof(T) == 4 ? 8 : 1)
   const int64_t in_image = top * scene.width + left, in_batch = image * scene.pixels() + in_image;
   const Mesh<T> mesh = scene.MeshOf(image);
   AwaitPreviousKernel();
+  LetNextKernelStart();
   const int large_count = lists.counts[image];
   FaceId* __restrict__ face_ids = out.face_ids + in_batch + lane;
 
@@ -92,9 +93,9 @@ void Draw(const Gpu& gpu, const Scene<T>& whole, Filter filter, const RenderTarg
   Key* keys = reinterpret_cast<Key*>(out.face_ids);
   const int64_t key_count = lists.all_large ? 0 : scene.batch * scene.pixels();
   Launch(gpu, ClearKernel,
-         {CeilDiv(std::max(CeilDiv(key_count, kClearedKeys), scene.batch + 1), kClearThreads),
+         {CeilDiv(std::max(CeilDiv(key_count, kClearedKeys), scene.batch + 2), kClearThreads),
           kClearThreads},
-         lists.counts, scene.batch + 1, keys, key_count);
+         lists.counts, scene.batch + 2, keys, key_count);
 
   const int blocks_per_image = CeilDiv(scene.face_count, kFaceThreads);
   LaunchDependent(gpu, SortFacesKernel<T, Filter>, {scene.batch * blocks_per_image, kFaceThreads},
@@ -106,6 +107,12 @@ void Draw(const Gpu& gpu, const Scene<T>& whole, Filter filter, const RenderTarg
   }
   LaunchDependent(gpu, ShadeKernel<T, kChannels, Filter>, {scene.tiles, kWarp * kShadeWarps}, scene,
                   FastDivmod(scene.channels), lists, filter, out);
+
+  const int64_t pixels = scene.batch * scene.pixels();
+  const FloatBytes image = out.barycentrics ? FloatBytes::Of(out.barycentrics, 3 * pixels)
+                                            : FloatBytes::Of(out.pixels, pixels * scene.channels);
+  MarkBadFaces(gpu, whole, {{image, FloatBytes::Of(out.depths, pixels)}, {}, out.face_ids},
+               lists.counts + scene.batch + 1);
 }
 
 }  // namespace
@@ -129,10 +136,6 @@ void Rasterise(const Gpu& gpu, const Scene<T>& scene, const RenderTarget<T>& out
   } else {
     Draw<T, 0>(gpu, scene, NoPeel(), out);
   }
-  const int64_t pixels = scene.batch * scene.pixels();
-  const FloatBytes image = out.barycentrics ? FloatBytes::Of(out.barycentrics, 3 * pixels)
-                                            : FloatBytes::Of(out.pixels, pixels * scene.channels);
-  MarkBadFaces(gpu, scene, {{image, FloatBytes::Of(out.depths, pixels)}, {}, out.face_ids});
 }
 
 template int64_t RasteriseScratch(const Gpu&, const Scene<float>&);
