@@ -116,6 +116,7 @@ class Op(NamedTuple):
     has_stock: bool = True
     has_torch: bool = False  # Whether every case has `torch`.
     cpu_peer: str = ""  # The name of a peer outside TensorFlow.
+    rival: Callable[[Any], Case] | None = None  # Where PyTorch has no peer: another way to a case.
 
     def page(self, on_gpu: bool) -> list[str]:
         return (self.gpu_page if on_gpu else self.cpu_page).split()

@@ -66,9 +66,15 @@ class Suites:
             for index in range(20 if self.every_row else 8 * op.has_stock):
                 make = partial(op.draw, row := f"{name}/{index:02}", self.on_gpu)
                 yield from self._wall_jobs(row, op, make, False)
-                if self.torch_python and op.has_torch:
+                if self.torch_python and (op.has_torch or op.rival):
                     yield Job(row, "kernels", partial(self._kernels, make, False, "kernels"))
-                    yield Job(row, "peer", partial(self._torch, make))
+                    yield Job(
+                        row,
+                        "peer",
+                        partial(self._rival, op.rival, make)
+                        if op.rival
+                        else partial(self._torch, make),
+                    )
 
     def calls(self) -> Iterator[Job]:
         for name, op in OPS.items():
@@ -125,6 +131,9 @@ class Suites:
         for found in results:
             _check(case, found, by_reference)
         return figures
+
+    def _rival(self, rival: Callable[[Case], Case], make: Make, machine: Machine) -> Figures:
+        return {"peer": self._kernels(lambda: rival(make()), False, "peer", machine)["peer"]}
 
     def _torch(self, question: Sequence[Any] | Make, machine: Machine) -> Figures:
         question = question().torch if callable(question) else question

@@ -80,6 +80,23 @@ def grid_sample(
     return [forward, lambda: torch.autograd.grad(forward(), [images, grid], grad)]
 
 
+def cube(
+    normal: Callable[..., Any], other_layout: bool, points: list[int], side: int, channels: int
+) -> list[Step]:
+    """`grid_sample` on six faces in a column. It is spared the choice of a face, and the seams."""
+    faces = normal(1, 6 * side, side, channels).movedim(-1, 1)
+    faces = (faces if other_layout else faces.contiguous()).requires_grad_()
+    axes = [torch.linspace(-1.5, 1.5, size, device="cuda") for size in points[1:]]
+    plane = torch.stack(torch.meshgrid(*axes, torch.ones(1, device="cuda"), indexing="ij"), -1)
+    directions = plane[:, :, 0] @ torch.linalg.qr(normal(points[0], 1, 3, 3).cpu())[0].cuda()
+    longest, axis = directions.abs().max(-1, keepdim=True)
+    own, s, t = (directions.gather(-1, (axis + k) % 3) / longest for k in range(3))
+    grid = torch.cat([s, (t + 4 * axis + own - 4) / 6], -1).flatten(0, 1)[None].requires_grad_()
+    forward = partial(torch.nn.functional.grid_sample, faces, grid, "bilinear", "border", False)
+    grad = torch.randn_like(forward())
+    return [forward, lambda: torch.autograd.grad(forward(), [faces, grid], grad)]
+
+
 def deform_conv2d(normal: Callable[..., Any], other_layout: bool, *sizes: Any) -> list[Step]:
     """It has only one layout."""
     import torchvision

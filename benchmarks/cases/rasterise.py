@@ -190,6 +190,12 @@ def _random(kind: type[Scene], dice: Dice) -> Case:
     return _scene(kind, (batch, height, width, channels), mesh, count, 1.5 / math.sqrt(faces))
 
 
+def _supersampled(case: Scene) -> Case:
+    """The plain picture at 2 by 2 samples a pixel, without the averaging."""
+    background, *mesh = case.inputs
+    return Stages(background.repeat(2, 1).repeat(2, 2), *mesh, case.faces)
+
+
 def _op(kind: type[Scene], suffix: str, peers: dict[str, Peer], **page: Any) -> Op:
     def row(name: str, on_gpu: bool) -> Case:
         batch, size, mesh, count = SCENES[name]
@@ -229,5 +235,6 @@ OPS = {
         NVDIFFRAST,
         gpu_page="fitting-smooth dense-smooth coarse-smooth soup-smooth",
         cpu_page="fitting-smooth",
+        rival=_supersampled,
     ),
 }

@@ -49,7 +49,7 @@ class Cube(Case):
         turns = np.linalg.qr(rng.standard_normal((batch, 1, 3, 3)))[0]
         directions = (np.stack([x, y, np.ones_like(x)], -1) @ turns).astype(np.float32)
         self.inputs = [rng.random((6, side, side, channels), np.float32), directions]
-        self.grad = normal(1, (*points, channels))
+        self.grad, self.torch = normal(1, (*points, channels)), ("cube", "", points, side, channels)
         self.description = f"{by(*points)} directions of {by(*self.inputs[0].shape)}, linear"
 
     def call(self, *inputs: Any) -> Any:
@@ -147,5 +147,6 @@ OPS = {
         gpu_page="cube-linear",
         cpu_page="cube-linear",
         has_stock=False,
+        has_torch=True,
     ),
 }
