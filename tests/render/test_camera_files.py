@@ -2,6 +2,8 @@
 
 import json
 import struct
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -69,6 +71,18 @@ def test_a_synthetic_scene_has_only_an_angle(tmp_path):
     text = json.dumps({"camera_angle_x": 2 * np.arctan(32 / 50), "frames": frames()})
     (tmp_path / "transforms_train.json").write_text(text.replace(".png", ""))
     assert_sees_as_written(render.load_cameras(str(tmp_path)), tmp_path, 50, (32, 24))
+
+
+def test_many_frames_without_a_suffix_list_their_folder_once(tmp_path):
+    for i in range(30):
+        (tmp_path / f"R_{i}.PNG").touch()
+    many = [frames()[0] | {"file_path": f"r_{i}"} for i in range(30)]
+    (tmp_path / "transforms.json").write_text(
+        json.dumps({"frames": many, "w": 64, "h": 48, **LENS})
+    )
+    with mock.patch.object(Path, "glob", autospec=True, side_effect=Path.glob) as glob:
+        paths = render.load_cameras(tmp_path).image_paths
+    assert paths == [tmp_path / f"R_{i}.PNG" for i in range(30)] and glob.call_count == 1
 
 
 def write_colmap(root, binary, model=(4, "OPENCV"), values=(50, 55, 30.5, 26, 0.1, -0.02, 1e-3, 0)):

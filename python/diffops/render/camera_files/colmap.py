@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from diffops.render._paths import below
+from diffops.render._paths import below, finder
 from diffops.render.camera_files.view import Lens, View
 
 # By the number that binary files have for each: its name, and those of its parameters.
@@ -31,13 +31,13 @@ def read(file: Path) -> list[View]:
     lenses = dict(read_lenses(below(file.parent, f"cameras{suffix}")))
     images = read_images(below(file.parent, f"images{suffix}"))
     folders = [below(folder, "images") for folder in file.absolute().parents[:4]]
-    folder = next(filter(Path.is_dir, folders), folders[0])
+    find = finder(next(filter(Path.is_dir, folders), folders[0]))
     views = []
     for name, camera, (w, x, y, z, *shift) in sorted(images):
         if camera not in lenses:
             raise KeyError(f"camera {camera}")
         rotation = Rotation.from_quat([x, y, z, w]).as_matrix()
-        views.append(View(below(folder, name), rotation, -rotation.T @ shift, lenses[camera]))
+        views.append(View(find(name), rotation, -rotation.T @ shift, lenses[camera]))
     return views
 
 

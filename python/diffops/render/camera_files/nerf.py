@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from diffops.render._paths import below
+from diffops.render._paths import finder
 from diffops.render.camera_files.view import Lens, View
 
 _MODELS = "OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"
@@ -17,14 +18,15 @@ _SUFFIXES = ".png", ".jpg", ".jpeg"
 
 def read(file: Path) -> list[View]:
     shared = json.loads(file.read_bytes())
-    return [_view(file.parent, shared | frame) for frame in shared["frames"]]
+    find = finder(file.parent)
+    return [_view(find, shared | frame) for frame in shared["frames"]]
 
 
-def _view(folder: Path, frame: dict[str, Any]) -> View:
+def _view(find: Callable[[str], Path], frame: dict[str, Any]) -> View:
     name = frame["file_path"]
     # NeRF's synthetic scenes leave out the suffix.
-    paths = (below(folder, name + suffix) for suffix in ("", *_SUFFIXES))
-    path = next(filter(Path.is_file, paths), None) or below(folder, name)
+    paths = (find(name + suffix) for suffix in ("", *_SUFFIXES))
+    path = next(filter(Path.is_file, paths), None) or find(name)
     to_world = np.array(frame["transform_matrix"], np.float64)
     if to_world.shape not in ((3, 4), (4, 4)):
         raise ValueError(f"the transform_matrix of {path.name} has shape {to_world.shape}.")
