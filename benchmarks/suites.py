@@ -205,4 +205,5 @@ class Suites:
 
         wall_time.start(self.on_gpu, True)
         steps = networks.textured_render(16, "XLA" in contender)
-        return {"work": by(16, 512, 512), **wall_time.milliseconds(machine, {contender: steps})}
+        times = wall_time.milliseconds(machine, {contender: steps}, wall_time.JOB_ROUND_SECONDS)
+        return {"work": by(16, 512, 512), **times}

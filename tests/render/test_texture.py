@@ -199,7 +199,7 @@ def test_a_long_odd_batch_has_the_gradient_of_the_model(eager, rng, filter, text
 
 @pytest.mark.parametrize("filter", ["linear", "mipmap"])
 @pytest.mark.parametrize("wrap", ["repeat", "clamp"])
-@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("channels", [3, 4, 6])
 @pytest.mark.parametrize("points", [(3, 45, 91), (3, 1, 2003), (3, 2003, 1)])
 def test_colours_match_the_model_in_images_of_any_shape(eager, rng, filter, wrap, channels, points):
     arrays = lookups(rng, (3, 37, 50), points, channels, np.float32)

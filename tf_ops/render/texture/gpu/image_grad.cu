@@ -100,11 +100,8 @@ __global__ void __launch_bounds__(kThreads)
     for (int iteration = 0; iteration < plan.run; ++iteration) {
       Thread<T, kKind> thread(lookups, plan, plan.run, iteration);
       const Part<T, kPart> g = thread.template GradAt<kPart>(grad, lookups.channels, c);
-      bool matters = false;
-#pragma unroll
-      for (const T each : g.at) matters |= each != 0;
       const Point<T> point = thread.Load(lookups, lookups);
-      if (!thread.exists || !matters || !point.valid) continue;
+      if (!thread.exists || g.IsZero() || !point.valid) continue;
       const Footprint<T>& footprint = point.footprint;
 #pragma unroll 1
       for (int reach = thread.Reach(point), tap = -reach; tap <= reach; ++tap) {

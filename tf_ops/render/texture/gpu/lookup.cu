@@ -83,7 +83,15 @@ __global__ void __launch_bounds__(kThreads, 1)
       if (lookups.channels == 3)
         return StoreThrees(thread.exists, sum.at[0], sum.at[1], sum.at[2], output);
     }
-    if (thread.exists) *reinterpret_cast<Part<T, kPart>*>(output + c) = sum;
+    if (!thread.exists) continue;
+    if (kTexels || lookups.channels % kPart == 0) {
+      *reinterpret_cast<Part<T, kPart>*>(output + c) = sum;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPart; ++i) {
+        if (c + i < lookups.channels) output[c + i] = sum.at[i];
+      }
+    }
   }
 }
 
@@ -101,6 +109,7 @@ __global__ void __launch_bounds__(kThreads, kTexels&& kKind == Kind::kPlain ? 4 
   for (int c = thread.lane * kPart; c < (kTexels ? 1 : lookups.channels);
        c += thread.lanes * kPart) {
     const Part<T, kPart> g = thread.template GradAt<kPart>(grad, lookups.channels, c);
+    if (g.IsZero()) continue;  // As at every pixel that shows the background.
     for (int tap = -reach; tap <= reach && point.valid && method.filter != Filter::kNearest;
          ++tap) {
 #pragma unroll

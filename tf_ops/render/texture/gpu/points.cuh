@@ -14,15 +14,22 @@ constexpr int kThreads = 256;
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) Part {
   T at[kCount];
+
+  __device__ __forceinline__ bool IsZero() const {
+    bool matters = false;
+#pragma unroll
+    for (const T each : at) matters |= each != 0;
+    return !matters;
+  }
 };
 
-// Float32 texels of four channels, or a multiple, move 16 bytes at a time. So do those of three, in
-// a padded copy, where there are enough points to repay it.
+// Float32 texels of four channels, or a multiple, move 16 bytes at a time. So do others of three or
+// more, in a padded copy, where there are enough points to repay it.
 template <class T>
 int PitchOf(const Lookups<T>& lookups) {
-  const bool pads = std::is_same_v<T, float> && lookups.channels == 3 &&
+  const bool pads = std::is_same_v<T, float> && lookups.channels >= 3 &&
                     2 * lookups.batch * lookups.points >= lookups.textures * lookups.base_texels;
-  return lookups.channels + pads;
+  return pads ? (lookups.channels + 3) / 4 * 4 : lookups.channels;
 }
 
 // What Point asks of a call, where some of that is constant.
@@ -172,12 +179,13 @@ struct Thread {
             unsigned(pyramid.pitch)};
   }
 
-  // The numbers of a Part from channel c on. A padded texel has one more than the image.
+  // The numbers of a Part from channel c on. A padded texel has more than the image.
   template <int kPart>
   __device__ __forceinline__ Part<T, kPart> GradAt(const T* grad, int channels, int c) const {
     grad += in_batch * channels + c;
     if constexpr (kPart == 4) {
-      if (channels == 3) return {grad[0], grad[1], grad[2], 0};
+      const auto at = [&](int i) { return c + i < channels ? grad[i] : 0; };
+      if (channels % 4) return {grad[0], at(1), at(2), at(3)};
     }
     return *reinterpret_cast<const Part<T, kPart>*>(grad);
   }

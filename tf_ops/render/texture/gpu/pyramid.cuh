@@ -135,30 +135,36 @@ __global__ void __launch_bounds__(kTileThreads* kTileThreads)
   }
 }
 
-// Copies texels of three numbers to texels of four, or back.
+// Copies texels of `channels` numbers to texels of `parts` Fours, or back. `count` is of Fours.
 template <class T, bool kPads>
-__global__ void __launch_bounds__(kThreads) RepitchKernel(const T* from, T* to, int64_t texels) {
+__global__ void __launch_bounds__(kThreads)
+    RepitchKernel(const T* from, T* to, int64_t count, int channels, int parts) {
   LetNextKernelStart();
   AwaitPreviousKernel();
   const int64_t i = ThreadIndex();
-  if (i >= texels) return;
-  if constexpr (kPads) {
-    reinterpret_cast<Four<T>*>(to)[i] = {from[3 * i], from[3 * i + 1], from[3 * i + 2], 0};
-  } else {
-    const Four<T> texel = reinterpret_cast<const Four<T>*>(from)[i];
-    to[3 * i] = texel.at[0], to[3 * i + 1] = texel.at[1], to[3 * i + 2] = texel.at[2];
+  if (i >= count) return;
+  const int64_t texel = parts == 1 ? i : i / parts;
+  const int first = 4 * (i - texel * parts);
+  Four<T> four = kPads ? Four<T>{} : reinterpret_cast<const Four<T>*>(from)[i];
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int64_t at = texel * channels + first + k;
+    if (first + k < channels) kPads ? four.at[k] = from[at] : to[at] = four.at[k];
   }
+  if (kPads) reinterpret_cast<Four<T>*>(to)[i] = four;
 }
 
 // The levels above an image, and its padded copy if it has one.
 template <class T>
 struct PyramidScratch : Pyramid<T> {
   bool is_padded;
-  int64_t texels, base_elements, upper_elements;
+  int channels;
+  int64_t base_elements, upper_elements;
 
   PyramidScratch(const Lookups<T>& lookups, T* image, Arena& arena) {
     this->pitch = PitchOf(lookups), is_padded = this->pitch != lookups.channels;
-    texels = lookups.textures * lookups.base_texels, base_elements = texels * this->pitch;
+    channels = lookups.channels,
+    base_elements = lookups.textures * lookups.base_texels * this->pitch;
     upper_elements = lookups.textures * lookups.upper_texels * this->pitch;
     this->base = is_padded ? arena.Take<T>(base_elements) : image;
     this->upper = arena.Take<T>(upper_elements);
@@ -185,8 +191,9 @@ struct PyramidScratch : Pyramid<T> {
 
   template <bool kPads>
   void Repitch(const Gpu& gpu, const T* from, T* to) const {
-    LaunchDependent(gpu, RepitchKernel<T, kPads>,
-                    {is_padded ? CeilDiv(texels, kThreads) : 0, kThreads}, from, to, texels);
+    const int64_t count = is_padded ? base_elements / 4 : 0;
+    LaunchDependent(gpu, RepitchKernel<T, kPads>, {CeilDiv(count, kThreads), kThreads}, from, to,
+                    count, channels, this->pitch / 4);
   }
 };
 
