@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import keras
@@ -18,6 +18,20 @@ from diffops.layers._coordinates import CoordinateLayer
 _MANY_ROWS = 4096
 
 
+def _is_large_under_xla(inputs: tf.Tensor) -> bool:
+    return is_compiling() and math.prod(size or 1 for size in inputs.shape[:-1]) >= _MANY_ROWS
+
+
+def project_both(first: "Projection", second: "Projection", inputs: tf.Tensor) -> list[tf.Tensor]:
+    """Both have a bias. On many rows, one product in the type of the first is faster."""
+    is_quantized = first.quantization_mode or second.quantization_mode
+    if is_quantized or is_portable() or not _is_large_under_xla(inputs):
+        return [first(inputs), second(inputs)]
+    both = first(inputs, beside=[tf.convert_to_tensor(x) for x in (second.kernel, second.bias)])
+    one, other = tf.split(both, [first.units, second.units], -1)
+    return [one, tf.cast(other, second.compute_dtype)]
+
+
 class Projection(keras.layers.Dense):
     """One that is `precise` computes positions, which quantizing would move by whole pixels.
 
@@ -30,16 +44,20 @@ class Projection(keras.layers.Dense):
         super().__init__(*args, **kwargs)
         self.precise, self.gradient_type = precise, gradient_type
 
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(
+        self, inputs: tf.Tensor, training: bool | None = None, beside: Sequence[tf.Tensor] = ()
+    ) -> tf.Tensor:
+        """`beside` is a kernel and a bias for more outputs, from `project_both`."""
         # On many rows, XLA would pad the inputs and add the bias in passes of their own. Without
         # XLA, a CPU would sum the bias's gradient in half precision.
-        rows = math.prod(size or 1 for size in inputs.shape[:-1])
-        if is_portable() or not (rows >= _MANY_ROWS if is_compiling() else inputs.dtype.size == 2):
+        is_half = inputs.dtype.size == 2 and not is_compiling()
+        if is_portable() or not (is_half or _is_large_under_xla(inputs)):
             return super().call(inputs)
         narrow = self.precise and self.gradient_type in ("float16", "bfloat16")
-        kernel, *biases = (
-            tf.cast(x, inputs.dtype) for x in [self.kernel, self.bias][: 1 + self.use_bias]
-        )
+        weights = [tf.cast(x, inputs.dtype) for x in [self.kernel, self.bias][: 1 + self.use_bias]]
+        for i, more in enumerate(beside):
+            weights[i] = tf.concat([weights[i], tf.cast(more, inputs.dtype)], -1)
+        kernel, *biases = weights
         return kernels.diffops_inner_product(
             inputs, kernel, biases, gradient_type=self.gradient_type if narrow else "same"
         )

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
-from diffops.layers._projection import ProjectingLayer
+from diffops.layers._projection import ProjectingLayer, project_both
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import require_choice, to_count, to_indices
 from diffops.ops._tensors import extents
@@ -135,8 +135,7 @@ class DeformableAttention(ProjectingLayer, PortedLayer):
         output = deformable_attention(
             value,
             level_shapes,
-            self._locations(query, reference_points, level_shapes),
-            self._logits(query),
+            *self._points(query, reference_points, level_shapes),
             softmax=True,
             points_per_level=self._counts,
             sampling=self.sampling,
@@ -150,11 +149,19 @@ class DeformableAttention(ProjectingLayer, PortedLayer):
 
         `T` runs over the points of all levels, level by level.
         """
-        locations = self._locations(query, reference_points, self._level_shapes(level_shapes))
-        return locations, tf.nn.softmax(self._logits(query))
+        locations, logits = self._points(query, reference_points, self._level_shapes(level_shapes))
+        return locations, tf.nn.softmax(logits)
 
-    def _logits(self, query: tf.Tensor) -> tf.Tensor:
-        return split_last_axis(self.attention_weights(query), self.num_heads, sum(self._counts))
+    def _points(
+        self, query: tf.Tensor, references: tf.Tensor, level_shapes: Any
+    ) -> list[tf.Tensor]:
+        """Their locations and logits."""
+        if self.sampling == "discrete":  # One product would give the offsets a gradient of zeros.
+            offsets, logits = self.sampling_offsets(query), self.attention_weights(query)
+        else:
+            offsets, logits = project_both(self.sampling_offsets, self.attention_weights, query)
+        logits = split_last_axis(logits, self.num_heads, sum(self._counts))
+        return [self._locations(offsets, references, level_shapes), logits]
 
     def _flatten_levels(self, value: Any, level_shapes: Any) -> tuple[tf.Tensor, Any]:
         if not isinstance(value, list | tuple):
@@ -189,8 +196,7 @@ class DeformableAttention(ProjectingLayer, PortedLayer):
             )
         return shapes
 
-    def _locations(self, query: tf.Tensor, references: tf.Tensor, level_shapes: Any) -> tf.Tensor:
-        offsets = self.sampling_offsets(query)
+    def _locations(self, offsets: tf.Tensor, references: tf.Tensor, level_shapes: Any) -> tf.Tensor:
         offsets = split_last_axis(offsets, self.num_heads, sum(self._counts), 2)
         references = tf.cast(self._coordinates("reference_points", references), offsets.dtype)
         given = references.shape
