@@ -78,6 +78,17 @@ struct Ray : Profile<V> {
   }
 };
 
+// How the slopes of two depth planes differ. It is at most their Steepness.
+template <class Plane>
+DIFFOPS_INLINE auto Turn(const Plane& a, const Plane& b) {
+  return Abs(a.depth_x - b.depth_x) + Abs(a.depth_y - b.depth_y);
+}
+
+template <class Plane>
+DIFFOPS_INLINE auto Steepness(const Plane& a, const Plane& b) {
+  return (Abs(a.depth_x) + Abs(a.depth_y)) + (Abs(b.depth_x) + Abs(b.depth_y));
+}
+
 // Whether two neighbouring pixels' faces are joined by the mesh.
 template <class V>
 DIFFOPS_INLINE auto Welded(V reach_a, V reach_b, MaskOf<V> share_a_vertex,
@@ -142,9 +153,7 @@ DIFFOPS_INLINE BoundarySides<V> Classify(const Profile<V>& a, const Profile<V>& 
   const MaskOf<V> planes_cross = (lead_a > V(0)) & (lead_b > V(0));
   MaskOf<V> intersection = planes_cross & overlaps & (root_a <= a.reach) & (root_b <= b.reach);
   // Planes also cross between the small faces of a hollow surface, but at a low angle.
-  const MaskOf<V> sharp =
-      Abs(a.depth_x - b.depth_x) + Abs(a.depth_y - b.depth_y) >
-      V(kSharp) * ((Abs(a.depth_x) + Abs(a.depth_y)) + (Abs(b.depth_x) + Abs(b.depth_y)));
+  const MaskOf<V> sharp = Turn(a, b) > V(kSharp) * Steepness(a, b);
   const MaskOf<V> small = gapped | a.thin | b.thin, centred = joined & small;
   const MaskOf<V> likely = planes_cross & (overlaps | (small & sharp));
   if (Any(likely & (!intersection))) intersection = intersection | (likely & (!share_a_position()));

@@ -15,7 +15,7 @@ namespace DIFFOPS_PER_TARGET(diffops::render::smooth) {
 using namespace DIFFOPS_PER_TARGET(diffops::render);
 
 // A pixel is crowded if this much of it lies between its face and a neighbour's, along a step, and
-// those are apart or their Angle is sharper than this.
+// those are apart or their Turn is over this part of their steepness.
 constexpr double kCrowdedGap = 0.05, kCrowdedAngle = 0.4;
 
 // The part of a pixel beyond a line that crosses a step at `t`, and whose normal is (along,
@@ -79,8 +79,8 @@ struct Borders {
       exact = differs & (!occludes);
       if (Any(occludes)) AddOcclusion(direction, occludes, boundary, a, b);
     }
-    const Angle<V> angle(own, other);
-    const M breaks = (flags[direction] > V(0)) | (angle.turn > V(kCrowdedAngle) * angle.steepness);
+    const V turn = Turn(own, other), steepness = SafeSteepness(own, other);
+    const M breaks = (flags[direction] > V(0)) | (turn > V(kCrowdedAngle) * steepness);
     crowded =
         crowded | (differs & breaks & (Min(V(1) - b.reach, V(0.5f)) - a.reach > V(kCrowdedGap)));
     const bool sideways = direction < 2;

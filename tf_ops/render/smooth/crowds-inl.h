@@ -21,17 +21,11 @@ using namespace DIFFOPS_PER_TARGET(diffops::render);
 DIFFOPS_INLINE constexpr float ProbeX(int i) { return (i + 0.5f) / kProbes - 0.5f; }
 DIFFOPS_INLINE constexpr float ProbeY(int i) { return ProbeX((3 * i + 1) % kProbes); }
 
-// How two depth planes differ: `turn` is at most `steepness`, which is never zero.
-template <class V>
-struct Angle {
-  V turn, steepness;
-
-  template <class A, class B>
-  DIFFOPS_INLINE Angle(const A& a, const B& b)
-      : turn(Abs(a.depth_x - b.depth_x) + Abs(a.depth_y - b.depth_y)),
-        steepness((Abs(a.depth_x) + Abs(a.depth_y)) + (Abs(b.depth_x) + Abs(b.depth_y)) +
-                  MulAdd(V(kFlat), Abs(a.depth), V(1e-30f))) {}
-};
+// Steepness with a margin for rounding, so that it is never zero.
+template <template <class> class Plane, class V>
+DIFFOPS_INLINE V SafeSteepness(const Plane<V>& a, const Plane<V>& b) {
+  return Steepness(a, b) + MulAdd(V(kFlat), Abs(a.depth), V(1e-30f));
+}
 
 // Offers a face to the probes that it covers. `s` is the face at their pixel.
 template <class T>
@@ -68,9 +62,9 @@ struct FacePlane {
   // How ill this face's colour, from the centre at (dx, dy), would suit another face at (x, y). Its
   // slope counts most, as that sets the light, and then the gap in depth and the distance.
   DIFFOPS_INLINE T Unlikeness(const FacePlane& other, T x, T y, T dx, T dy) const {
-    const Angle<T> angle(*this, other);
-    const T scale = Reciprocal(angle.steepness), gap = Abs(At(x, y) - other.At(x, y));
-    const T unlike = face == other.face ? T(-2) : 2 * angle.turn * scale + Min(gap * scale, T(2));
+    const T turn = Turn(*this, other), scale = Reciprocal(SafeSteepness(*this, other));
+    const T gap = Abs(At(x, y) - other.At(x, y));
+    const T unlike = face == other.face ? T(-2) : 2 * turn * scale + Min(gap * scale, T(2));
     return unlike + (x - dx) * (x - dx) + (y - dy) * (y - dy);
   }
 };
