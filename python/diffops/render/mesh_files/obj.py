@@ -62,12 +62,12 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
         # A material shows its textures only on faces with UVs, so those without get a copy.
         used, mesh.face_materials = np.unique(2 * face_materials + has_uv, return_inverse=True)
         library, by_number = mtl.Library(libraries, file), {i: name for name, i in names.items()}
-        for place, i in enumerate(used):
-            material, mapping = library.material(by_number[i // 2], textured=i % 2)
-            mesh.materials.append(material or Material())
-            if material is None:
-                mesh.face_materials[mesh.face_materials == place] = -1
-            elif mapping != Mapping():
+        found = list(map(library.material, [by_number[i // 2] for i in used], used % 2))
+        is_missing = np.array([material is None for material, _ in found], bool)
+        mesh.face_materials[is_missing[mesh.face_materials]] = -1
+        mesh.materials = [material or Material() for material, _ in found]
+        for place, (_, mapping) in enumerate(found):
+            if mapping != Mapping():
                 _move_uv(mesh, mesh.face_materials == place, mapping)
     return mesh
 
