@@ -35,6 +35,8 @@ class Material(Fields):
         alpha_cutoff: From 0 to 1.
         wrap: For u and for v: "repeat", "mirror" or "clamp".
         name: As in its file.
+        filter: Between texels: "linear", or "nearest" for pixel art and palettes.
+        shading: "lit", or "unlit" to show the base colour whatever the lights are.
 
     Examples:
         >>> Material(base_color=[1.0, 0.8, 0.3], metallic=1.0).roughness
@@ -56,6 +58,8 @@ class Material(Fields):
     alpha_cutoff: TensorLike = 0.5
     wrap: tuple[str, str] = ("repeat", "repeat")
     name: str = ""
+    filter: str = "linear"
+    shading: str = "lit"
 
 
 @dataclass(eq=False)
@@ -74,7 +78,7 @@ class Mesh(Fields):
             share a normal.
         uv: `[N, 2]` or None, with (0, 0) at a texture's bottom left.
         uv_faces: `[F, 3]` rows of `uv`.
-        colors: `[N, 3]` in sRGB, or None. They multiply the base colour.
+        colors: `[N, 3]` in sRGB, `[N, 4]` with alpha, or None. They multiply the material's.
         color_faces: `[F, 3]` rows of `colors`.
         materials: A list of `Material`.
         face_materials: `[F]` indices of `materials`, or None if all faces have the first.
