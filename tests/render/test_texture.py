@@ -97,9 +97,26 @@ def test_gradients_with_anisotropy_and_a_bias(run, rng, channels):
     assert_all_close(narrow, run.with_gradients(function, *arrays, grad=grad), 1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("level", [0, 1, 3])
+def test_a_whole_level_has_the_slope_to_the_next(run, rng, dtype, level):
+    image, uv, _ = lookups(rng, (16, 16), (2, 30), dtype=dtype)
+    for function, expected, arrays in [
+        (render.texture, reference.texture, (image, uv)),
+        (render.cube_texture, reference.cube_texture, (np.stack([image] * 6), uv[..., [0, 1, 0]])),
+    ]:
+        low, high = (expected(*arrays, filter="mipmap", level_bias=level + x) for x in (0, 1))
+
+        def at_level(image, at, bias, function=function):
+            return function(image, at, filter="mipmap", level_bias=bias)
+
+        found = run.with_gradients(at_level, *arrays, np.full((2, 30), level, dtype), grad=low)
+        assert_close(found[-1], (low * (high - low)).sum(-1), 1e-4)
+
+
 def test_a_bias_alone_is_the_level(eager, rng):
     image, uv, _ = lookups(rng, (16, 12), (2, 30))
-    for bias in 0.0, 1.5, rng.uniform(-1, 6, (2, 30)):
+    for bias in 0, 2, 1.5, rng.uniform(-1, 6, (2, 30)):
         actual = eager(render.texture, image, uv, filter="mipmap", level_bias=bias)
         assert_close(actual, reference.texture(image, uv, filter="mipmap", level_bias=bias), 1e-12)
 

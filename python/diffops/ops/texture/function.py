@@ -20,6 +20,13 @@ from diffops.ops._arguments import (
 from diffops.ops._tensors import extents
 
 
+class _Default(int):
+    """Without derivatives a given 0 is a level, and the default is a mistake."""
+
+
+_NO_BIAS = _Default(0)
+
+
 def texture(
     image: TensorLike,
     uv: TensorLike,
@@ -27,7 +34,7 @@ def texture(
     uv_derivatives: TensorLike | None = None,
     filter: str = "linear",
     wrap: str = "repeat",
-    level_bias: TensorLike = 0,
+    level_bias: TensorLike = _NO_BIAS,
     max_anisotropy: int = 1,
     index: TensorLike | None = None,
     name: str | None = None,
@@ -47,7 +54,7 @@ def texture(
         filter: "nearest", "linear" or "mipmap", which is linear within and between levels.
         wrap: "repeat", "mirror", "clamp" to the edge, or "zero" beyond it.
         level_bias: A number or `[B, H, W]`, added to a mipmap's level. Without `uv_derivatives` it
-            is the level itself.
+            is the level itself. The other filters ignore it.
         max_anisotropy: Above 1, a mipmap takes up to about that many samples along a pixel's
             footprint, which keeps slanted surfaces sharp. At most 64.
         index: `[B, H, W]` integers, which choose a texture of the list for each point. A negative
@@ -55,7 +62,8 @@ def texture(
         name: A name for the op.
 
     Returns:
-        `[B, H, W, C]`, or `[B, N, C]` for a list of points.
+        `[B, H, W, C]`, or `[B, N, C]` for a list of points, which all images share. For a list
+        with each image, pass `uv` as `[B, 1, N, 2]`.
 
     Examples:
         >>> image = [[[1.0], [2.0]], [[3.0], [4.0]]]
@@ -92,7 +100,7 @@ def cube_texture(
     *,
     direction_derivatives: TensorLike | None = None,
     filter: str = "linear",
-    level_bias: TensorLike = 0,
+    level_bias: TensorLike = _NO_BIAS,
     name: str | None = None,
 ) -> tf.Tensor:
     """Reads a cube map in each direction, without seams, as OpenGL does.
@@ -105,7 +113,7 @@ def cube_texture(
         directions: `[B, H, W, 3]` of any length, or a plain list `[N, 3]`.
         direction_derivatives: `[B, H, W, 2, 3]`, their change along the columns and the rows.
         filter: As for `texture`.
-        level_bias: Likewise. Without derivatives it is the level, as for a rough reflection.
+        level_bias: Likewise. Without derivatives it is a mipmap's level, as for a blur.
         name: A name for the op.
 
     Returns:
@@ -141,8 +149,7 @@ class _Points:
         if filter == "mipmap":
             if derivatives is not None:
                 given[derivatives_name] = derivatives
-            # Without derivatives, a float is a level, and only the default integer is none.
-            unbiased = int if derivatives is None else numbers.Real
+            unbiased = _Default if derivatives is None else numbers.Real
             if not (isinstance(bias, unbiased) and bias == 0):
                 given["level_bias"] = bias
             elif derivatives is None:
