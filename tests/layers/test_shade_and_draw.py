@@ -71,6 +71,15 @@ def test_both_compute_in_float32_under_mixed_precision(device, rng, mixed_precis
     assert_close(shaded.numpy(), features @ painter.dense.kernel.numpy(), 1e-5)
 
 
+def test_a_pictures_bytes_and_an_array_as_background_reload(device, rng, tmp_path):
+    mesh, x = render.Mesh(POINTS, FACES, colors=np.uint8(127 * (POINTS + 1))), cameras(rng, 2)
+    options = {"background": np.uint8([255, 51, 0]), "lights": render.AmbientLight()}
+    model_of(layers.Draw(mesh, 8, 8, **options), x).save(tmp_path / "model.keras")
+    found = keras.saving.load_model(tmp_path / "model.keras")(x).numpy()
+    assert_close(found, render.draw(mesh, *x, 8, 8, **options).numpy(), 1e-5)
+    assert_close(found[0, 0, 0], np.array([1, 0.2, 0, 0]), 1e-6)
+
+
 def test_a_field_that_is_not_there_cannot_be_trained():
     with refused(r"`train` must be a list of names from alpha.*got \['uv'\]"):
         layers.Draw(render.Mesh(POINTS, FACES), 2, 2, train=["uv"])

@@ -1,5 +1,7 @@
 """`draw`, its materials and its lights."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,6 +106,109 @@ def test_glass_shows_what_is_behind_it(device):
     assert_close(image.numpy()[0, 0], np.array([0.25, 0, 0.75, 1]), 1e-5)
 
 
+def cards(count, material):
+    """That many of one material, before a red wall."""
+    return render.Mesh(
+        np.concatenate([CORNERS - np.float32([0, 0, 0.1 * i]) for i in range(count + 1)]),
+        np.concatenate([np.add(scenes.QUAD, 4 * i) for i in range(count + 1)]),
+        materials=[material, Material([1.0, 0, 0])],
+        face_materials=[0] * 2 * count + [1, 1],
+    )
+
+
+@pytest.mark.parametrize(("mode", "clear"), [("mask", 1), ("blend", 0.95**20)])
+def test_a_wall_shows_and_trains_through_any_number_of_surfaces(run, mode, clear):
+    def draw(red):
+        mesh = cards(20, Material([0, 0, 1.0], alpha=0.05, alpha_mode=mode))
+        mesh.materials[1].base_color = [red, 0, 0]
+        return render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(), antialias=False)[0, 0]
+
+    pixel, slope = run.with_gradients(draw, np.float32(0.5), grad=np.float32([1, 0, 0, 0]))
+    assert_close(np.r_[pixel, slope], np.array([0.5 * clear, 0, 1 - clear, 1, clear]), 1e-5)
+
+
+def test_a_stack_of_glass_has_its_colour_and_its_gradients(run):
+    def draw(alpha, red):
+        mesh = cards(4, Material([0, 0, 1.0], alpha=alpha, alpha_mode="blend"))
+        mesh.materials[1].base_color = [red, 0, 0]
+        return render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(), antialias=False)[0, 0]
+
+    found = run.with_gradients(draw, *np.float32([0.1, 0.5]), grad=np.float32([1, 0, 0, 0]))
+    clear = 0.9**4
+    assert_close(found[0], np.array([0.5 * clear, 0, 1 - clear, 1]), 1e-5)
+    assert_close(np.array(found[1:]), np.array([-0.5 * 4 * clear / 0.9, clear]), 1e-5)
+
+
+def test_a_points_alpha_multiplies_the_materials(device):
+    mesh = wall(alpha=0.5, alpha_mode="blend").replace(colors=np.tile([1, 1, 0, 0.4], (4, 1)))
+    image = render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight())
+    assert_close(image.numpy()[0, 0], np.array([0.2, 0.2, 0, 0.2]), 1e-5)
+
+
+def test_an_unlit_material_shows_its_colour_in_any_light(device):
+    found = middle(wall(base_color=COLOR, shading="unlit"), DirectionalLight([2, 1, 2], 0.3))
+    assert_close(found, linear(COLOR), 1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_nearest_filter_keeps_texels_square_and_averages_far_ones(device, rng, count):
+    def draw(texels):
+        mesh = wall(base_color_texture=texels, filter="nearest")
+        mesh.materials += [Material(base_color_texture=np.ones((3, 5, 3)), filter="nearest")]
+        mesh = mesh.replace(materials=mesh.materials[:count], face_materials=[0, 0])
+        camera = CAMERA[0], render.orthographic(4)
+        return render.draw(mesh, *camera, 8, 8, lights=AmbientLight(), antialias=False)
+
+    texels = rng.random((2, 4, 3))
+    assert_close(draw(texels).numpy()[..., :3], texels.repeat(4, 0).repeat(2, 1), 1e-5)
+    board = np.indices((64, 64)).sum(0)[..., None] % 2 * np.ones(3)
+    assert_close(linear(draw(board).numpy()[..., :3]), np.full((8, 8, 3), 0.5), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_pictures_whole_numbers_are_colours(device, rng, dtype):
+    def draw(texels, colors, radiance, background):
+        mesh = wall(base_color_texture=texels, wrap="clamp").replace(colors=colors)
+        options = {"lights": EnvironmentLight(radiance), "background": background}
+        return render.draw(mesh, CAMERA[0], render.orthographic(6), 4, 4, **options).numpy()
+
+    white = np.iinfo(dtype).max
+    arrays = [rng.integers(0, white, x, dtype) for x in [(2, 2), (4, 4), (6, 2, 2, 3), 3]]
+    assert_close(draw(*arrays), draw(*(x / white for x in arrays)), 1e-5)
+
+
+def test_a_normal_map_is_reversed_from_behind(device):
+    tilted = trimesh.unitize([0.3, -0.2, 1])
+    mesh = wall(base_color=COLOR, normal_texture=np.tile(tilted / 2 + 0.5, (2, 2, 1)))
+    mesh.faces = np.flip(mesh.faces, 1)
+    expected = 0.3 * gltf_model([2, 1, 2], 0, 0.6, tilted * [-1, -1, 1])
+    assert_close(middle(mesh, DirectionalLight([2, 1, 2], 0.3)), expected, 1e-4)
+
+
+def test_a_normal_map_does_nothing_where_the_uvs_have_no_area(device):
+    uv = (CORNERS @ np.float32([0.11, 0.07, 0]))[:, None] * np.float32([0.8, 0.6]) + 0.5
+    plain, mapped = (
+        render.draw(x.replace(uv=uv), *x.camera(), 16, 16, lights=DirectionalLight([2, 1, 2]))
+        for x in (wall(), wall(normal_texture=np.tile([0.7, 0.6, 0.95], (2, 2, 1))))
+    )
+    assert_close(mapped.numpy(), plain.numpy(), 1e-5)
+
+
+@pytest.mark.parametrize(("metallic", "roughness"), [(0, 1), (1, 0.35), (1, 0.5), (1, 0.8)])
+def test_an_environment_lights_as_the_sum_of_its_texels(device, metallic, roughness):
+    t, s = (np.mgrid[:32, :32] + 0.5) / 16 - 1
+    one = np.ones_like(s)
+    faces = [(one, -t, -s), (-one, -t, s), (s, one, t), (s, -one, -t), (s, -t, one), (-s, -t, -one)]
+    rays = np.moveaxis(np.array(faces), 1, -1).reshape(-1, 3)
+    lengths = np.linalg.norm(rays, axis=1)
+    sky = 0.1 + 10 * (rays / lengths[:, None] @ trimesh.unitize([1, 0.6, 2]) > 0.98)
+    above = zip(*(x[rays[:, 2] > 0] for x in (rays, sky / lengths**3 / 16**2 / np.pi)), strict=True)
+    expected = sum(power * gltf_model(ray, metallic, roughness) for ray, power in above)
+    light = EnvironmentLight(sky.reshape(6, 32, 32, 1) * np.ones(3))
+    found = middle(wall(base_color=COLOR, metallic=metallic, roughness=roughness), light)
+    assert_close(found, expected, 0.15 if metallic else 0.03)
+
+
 def test_a_batch_of_cameras_over_a_background(run):
     ball = trimesh.creation.icosphere(3)
     mesh = render.Mesh(np.float32(ball.vertices), np.array(ball.faces))
@@ -145,10 +250,12 @@ def test_the_points_have_the_gradient_of_the_area(device):
 
 
 def test_autograph_converts_it_without_a_warning(device, caplog):
-    mesh = wall(base_color_texture=np.ones((2, 2, 4)), normal_texture=np.ones((1, 1, 3)))
+    textures = {"base_color_texture": np.ones((2, 2, 4)), "normal_texture": np.ones((1, 1, 3))}
+    mesh = wall(**textures, alpha_mode="mask")
     lights = [EnvironmentLight(np.ones((6, 2, 2, 3))), PointLight([1, 2, 3]), DirectionalLight()]
-    found = tf.function(render.draw)(mesh, *CAMERA, 2, 2, lights=lights)
-    assert_close(found.numpy(), render.draw(mesh, *CAMERA, 2, 2, lights=lights).numpy(), 1e-5)
+    draw = partial(render.draw, lights=lights, antialias=False)
+    found = tf.function(draw)(mesh, *CAMERA, 2, 2)
+    assert_close(found.numpy(), draw(mesh, *CAMERA, 2, 2).numpy(), 1e-5)
     assert "AutoGraph" not in caplog.text
 
 
@@ -157,5 +264,13 @@ def test_mistakes_are_named():
         render.draw("fox.glb", *CAMERA, 2, 2)
     with refused("`lights` must be a light or a list of them"):
         render.draw(wall(), *CAMERA, 2, 2, lights=[0, 1, 0])
+    with refused(r"material's `base_color` must have shape \[3\], got shape \(2, 3\)"):
+        render.draw(wall(base_color=np.ones((2, 3))), *CAMERA, 2, 2)
+    with refused("`mesh.face_materials` must be below the number of materials, 1, got 1"):
+        render.draw(wall().replace(face_materials=[0, 1]), *CAMERA, 2, 2)
+    with refused("`background` must have a size to broadcast with `picture`'s"):
+        render.draw(wall(), *CAMERA, 2, 2, background=np.ones((3, 3, 3)))
+    with refused("`radiance` must be a cube map.*not a panorama"):
+        render.draw(wall(), *CAMERA, 2, 2, lights=EnvironmentLight(np.ones((32, 64, 3))))
     with refused("`alpha_mode` must be 'opaque' or"):
         render.draw(wall(alpha_mode="glass"), *CAMERA, 2, 2)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from diffops import render
 from diffops.layers._coordinates import CoordinateLayer
+from diffops.render._colors import to_color
 from diffops.render._fields import Fields, map_arrays
 from diffops.render._precision import is_far_off
 from diffops.render.lights import Light
@@ -26,8 +27,9 @@ class Draw(CoordinateLayer):
         mesh: A `Mesh`.
         height: Of the pictures.
         width: Of the pictures.
-        train: The names of the fields to train, of the mesh, its materials or the lights. By
-            default those that hold a variable, or if none does, the colours and their textures.
+        train: The names of the fields to train, of the mesh, its materials or the lights. A name
+            trains that field of every material or light. By default the names that hold a variable
+            somewhere, or if none does, the colours and their textures.
         lights: As for `draw`.
         background: A number or a colour.
         antialias: As for `draw`.
@@ -64,7 +66,8 @@ class Draw(CoordinateLayer):
         if not isinstance(mesh, render.Mesh):
             raise ValueError(f"`mesh` must be a Mesh, got {type(mesh).__name__}.")
         self.height, self.width = height, width
-        self.background, self.antialias, self.cull = background, antialias, cull
+        self.antialias, self.cull = antialias, cull
+        self.background = None if background is None else _to_floats(background).tolist()
         self.train = _names_to_train([mesh, lights], train)
         places: dict[Any, int] = {}
         weights: list[keras.Variable] = []
@@ -85,9 +88,9 @@ class Draw(CoordinateLayer):
         self.built = True
 
     def _weight_like(self, name: str, given: Any, number: int) -> keras.Variable:
-        value, dtype = np.asarray(given), self._coordinate_dtype("float32")
+        value, dtype = _to_floats(given), self._coordinate_dtype("float32")
         if "face" in name:
-            dtype = "int64"
+            value, dtype = np.asarray(given), "int64"
         elif value.dtype == np.float64 and (
             tf.is_tensor(given) or (name == "points" and is_far_off(value))
         ):
@@ -158,6 +161,11 @@ def _names_to_train(parts: Sequence[Any], given: Sequence[str] | None) -> tuple[
             f"`train` must be a list of names from {', '.join(floats)}, got {given!r}."
         )
     return tuple(given)
+
+
+def _to_floats(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array if array.dtype.kind == "f" else to_color(array, tf.float32).numpy()
 
 
 def _to_json(value: Fields) -> dict[str, Any]:

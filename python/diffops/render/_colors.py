@@ -2,6 +2,17 @@
 
 import tensorflow as tf
 
+from diffops.ops._arguments import TensorLike
+from diffops.render._precision import cast
+
+_WHITES = {"uint8": 255, "uint16": 65535}
+
+
+def to_color(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Takes the whole numbers of a picture to the range from 0 to 1."""
+    white = _WHITES.get(getattr(getattr(value, "dtype", None), "name", ""))
+    return cast(value, dtype) / white if white else cast(value, dtype)
+
 
 def to_linear(srgb: tf.Tensor) -> tf.Tensor:
     curved = ((tf.maximum(srgb, 0.04) + 0.055) / 1.055) ** 2.4

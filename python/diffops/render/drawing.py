@@ -1,21 +1,22 @@
 """Draws a mesh with its materials, under lights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import tensorflow as tf
 
-from diffops._geometry import require_shape
+from diffops._geometry import require_broadcast, require_shape
 from diffops.ops._arguments import TensorLike
-from diffops.ops.fragments import Fragments, fragments
+from diffops.ops.fragments import Fragments
 from diffops.ops.shade import shade, smoothing
-from diffops.render._colors import to_srgb
-from diffops.render._precision import cast
-from diffops.render._surfaces import Surfaces, is_see_through
+from diffops.render._colors import to_color, to_srgb
+from diffops.render._layers import composite
+from diffops.render._materials import is_see_through
+from diffops.render._precision import Precision
+from diffops.render._surfaces import Surfaces
 from diffops.render.cameras import project
 from diffops.render.lights import AmbientLight, DirectionalLight, Light
 from diffops.render.mesh import Mesh
-
-_LAYERS = 4  # The surfaces that a pixel shows, where materials let light through.
 
 
 def draw(
@@ -41,6 +42,7 @@ def draw(
         width: Of the picture.
         lights: One light or several. By default a light at the camera, and a little ambient light.
         background: In sRGB: a number, a colour `[3]` or pictures `[B, H, W, 3]`. Black by default.
+            Here and in the mesh and the lights, uint8 and uint16 colours run up to their greatest.
         antialias: As for `shade`.
         cull: Likewise.
         name: A name for the ops.
@@ -63,48 +65,34 @@ def draw(
         raise ValueError(f"`lights` must be a light or a list of them, got {lights!r:.80}.")
     with tf.name_scope(name or "draw"):
         vertices = project(mesh.points, view, projection)
-        surfaces = Surfaces(mesh, view, projection, vertices.dtype)
-        see_through = is_see_through(mesh)
-
-        def shader(found: Fragments) -> tf.Tensor:
-            surface, glow, alpha = surfaces.at(found)
-            whole = tf.ones_like(surface.bend)
-            color = to_srgb(tf.minimum(sum((x.shine(surface) for x in every), glow * whole), 1))
-            image = tf.concat([color, tf.ones_like(color[..., :1])], -1)
-            return alpha * image if see_through else image
-
-        scene = shader, vertices, mesh.faces, height, width
-        if see_through:
-            image = _draw_layers(*scene, antialias, cull)
+        widen = Precision().widen
+        camera = widen("view", view) @ widen("projection", projection)
+        shader = partial(_shade, mesh, Surfaces(mesh, camera, vertices.dtype), every)
+        rest = mesh.faces, height, width
+        if is_see_through(mesh):
+            samples = smoothing.SAMPLES if antialias else [(0.0, 0.0)]
+            moved = (smoothing.shifted(vertices, x, height, width) for x in samples)
+            images = [composite(shader, x, *rest, cull=cull) for x in moved]
+            image = tf.add_n(images) / len(images)
         else:
-            image = shade(*scene, background=0, antialias=antialias, cull=cull)
+            image = shade(shader, vertices, *rest, background=0, antialias=antialias, cull=cull)
         if background is None:
             return image
-        behind = cast(background, image.dtype)
+        behind = to_color(background, image.dtype)
         if behind.shape.rank:
             require_shape("background", behind, [3])
+            require_broadcast(
+                "a size", {"picture": image.shape[:-1], "background": behind.shape[:-1]}
+            )
         color = image[..., :3] + (1 - image[..., 3:]) * behind
         return tf.concat([color, image[..., 3:] + tf.zeros_like(color[..., :1])], -1)
 
 
-def _draw_layers(
-    shader: Callable[[Fragments], tf.Tensor],
-    vertices: tf.Tensor,
-    faces: TensorLike,
-    height: TensorLike,
-    width: TensorLike,
-    antialias: bool,
-    cull: str | None,
-) -> tf.Tensor:
-    """Composites the nearest layers at each of a pixel's samples."""
-    pictures = []
-    for sample in smoothing.SAMPLES if antialias else [(0.0, 0.0)]:
-        mesh = smoothing.shifted(vertices, sample, height, width), faces, height, width
-        picture, behind = shade(shader, *mesh, background=0, cull=cull), None
-        for _ in range(_LAYERS - 1):
-            behind = fragments(*mesh, behind=behind, cull=cull)
-            picture += (1 - picture[..., 3:]) * shade(
-                shader, *mesh, behind=behind, background=0, cull=cull
-            )
-        pictures.append(picture)
-    return tf.add_n(pictures) / len(pictures)
+def _shade(mesh: Mesh, surfaces: Surfaces, lights: list[Light], found: Fragments) -> tf.Tensor:
+    surface, paint = surfaces.at(found)
+    color = sum((x.shine(surface) for x in lights), paint.glow * tf.ones_like(surface.bend))
+    if any(x.shading == "unlit" for x in mesh.materials):
+        color = tf.where(paint.is_lit, color, paint.color)
+    color = to_srgb(tf.minimum(color, 1))
+    image = tf.concat([color, tf.ones_like(color[..., :1])], -1)
+    return paint.alpha * image if is_see_through(mesh) else image

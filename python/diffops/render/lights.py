@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from diffops._geometry import dot, require_shape, unit
 from diffops.ops._arguments import TensorLike
-from diffops.ops.texture import cube_texture
+from diffops.render._blurred_cubes import BlurredCube
+from diffops.render._colors import to_color
 from diffops.render._fields import Fields
 from diffops.render._precision import cast
 from diffops.render._reflectance import Surface
@@ -93,7 +94,7 @@ class PointLight(Light):
 class EnvironmentLight(Light):
     """The light that comes from all around, which glossy surfaces reflect.
 
-    A rough reflection is a blurred level of the cube map, which approximates the microfacets' lobe.
+    A rough reflection reads the cube map, blurred by the microfacets' lobe as it is seen head on.
 
     Attributes:
         radiance: A cube map `[6, N, N, 3]`, as for `cube_texture`, or the coefficients `[K, 3]` of
@@ -107,24 +108,25 @@ class EnvironmentLight(Light):
     radiance: TensorLike
 
     def shine(self, surface: Surface) -> tf.Tensor:
-        radiance, lobe = cast(self.radiance, surface.color.dtype), tf.square(surface.roughness)
+        radiance, lobe = to_color(self.radiance, surface.color.dtype), tf.square(surface.roughness)
         mirrored = 2 * surface.facing() * surface.normal - surface.to_eye
+        # A wide lobe leans from the mirrored direction to the normal.
+        middle = mirrored + tf.minimum(lobe, 1) ** 1.3 * (surface.normal - mirrored)
         if radiance.shape.rank in (4, 5):
-            side = tf.cast(tf.shape(radiance)[-2], radiance.dtype)
-            # The level whose texels span the lobe, and what the pixel sweeps through.
-            level = _log2((9 * lobe**2 + 4 * surface.bend) * (side * 2 / math.pi) ** 2) / 2
-            sharp = cube_texture(radiance, mirrored, filter="mipmap", level_bias=level[..., 0])
-            radiance = _harmonics_of(radiance, side)
+            cube = BlurredCube(radiance)
+            around, reflection = cube.matte(surface.normal), cube.glossy(middle, lobe, surface.bend)
         else:
-            sharp = _in_directions(mirrored, radiance)
-        blurred = radiance * _cosine_lobe(radiance.shape[-2]).astype(radiance.dtype.as_numpy_dtype)
-        # The roughest lobe is the matte one.
-        rough = tf.clip_by_value((lobe - 0.1) / 0.6, 0, 1)
-        reflection = sharp + rough * (_in_directions(mirrored, blurred) - sharp)
+            count = _count_harmonics(radiance)
+            blurred = radiance * _cosine_lobe(count).astype(radiance.dtype.as_numpy_dtype)
+            around, sharp = (
+                _in_directions(surface.normal, blurred),
+                _in_directions(middle, radiance),
+            )
+            # The roughest lobe is the matte one.
+            rough = tf.clip_by_value((lobe - 0.1) / 0.6, 0, 1)
+            reflection = sharp + rough * (_in_directions(middle, blurred) - sharp)
         matte, glossy = surface.shares()
-        return surface.occlusion * (
-            matte * _in_directions(surface.normal, blurred) + glossy * reflection
-        )
+        return surface.occlusion * (matte * around + glossy * reflection)
 
 
 def _by_picture(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
@@ -132,12 +134,20 @@ def _by_picture(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
 
 
 def _color(value: TensorLike, surface: Surface) -> tf.Tensor:
-    color = cast(value, surface.color.dtype)
+    color = to_color(value, surface.color.dtype)
     return color if color.shape.rank == 0 else _by_picture("color", color, color.dtype)
 
 
-def _log2(x: tf.Tensor) -> tf.Tensor:
-    return tf.math.log(x) / math.log(2)
+def _count_harmonics(radiance: tf.Tensor) -> int:
+    shape = radiance.shape
+    count = (shape[-2] or 0) if shape.rank in (2, 3) else 0
+    is_panorama = shape.rank == 3 and count > 16 and shape[0] == count // 2
+    if is_panorama or not count or math.isqrt(count) ** 2 != count:
+        raise ValueError(
+            "`radiance` must be a cube map [6, N, N, 3] or harmonics [K, 3] with K a square, and "
+            f"not a panorama, got {shape}."
+        )
+    return count
 
 
 def _in_directions(directions: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
@@ -154,15 +164,3 @@ def _cosine_lobe(count: int) -> np.ndarray:
         return 2 * (-1) ** (n // 2 + 1) * math.comb(n, n // 2) / 2**n / ((n + 2) * (n - 1))
 
     return np.array([[of_band(math.isqrt(i))] for i in range(count)])
-
-
-def _harmonics_of(cube: tf.Tensor, side: tf.Tensor, samples: int = 16) -> tf.Tensor:
-    """Its first three bands, from a small level."""
-    t, s = (np.mgrid[:samples, :samples].reshape(2, -1) + 0.5) / samples * 2 - 1
-    face = np.stack([s, t, np.ones_like(s)], -1)
-    directions = np.concatenate([np.roll(sign * face, i, -1) for i in range(3) for sign in (1, -1)])
-    angles = np.linalg.norm(directions, axis=1, keepdims=True) ** -3
-    basis = spherical_harmonics(tf.constant(directions, cube.dtype), np.eye(9))
-    colors = cube_texture(cube, directions, filter="mipmap", level_bias=_log2(side / samples))
-    weights = basis * (4 * np.pi * angles / angles.sum())
-    return tf.reduce_sum(weights[:, :, None] * colors[..., None, :], -3)

@@ -1,0 +1,200 @@
+"""Finds what a mesh's materials and colours are at each fragment."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from diffops.ops._arguments import TensorLike, require_choice
+from diffops.ops.fragments import Fragments
+from diffops.ops.interpolate import interpolate
+from diffops.ops.texture import texture
+from diffops.render._colors import to_color, to_linear
+from diffops.render._precision import cast
+from diffops.render.mesh import Material, Mesh
+
+_ANISOTROPY = 4
+_FOLDS = {"repeat": lambda t: t % 1, "mirror": lambda t: 1 - abs(t % 2 - 1), "clamp": tf.identity}
+
+
+class Paint(NamedTuple):
+    """Colours are linear, and the scalars have a last axis of 1."""
+
+    color: tf.Tensor
+    glow: tf.Tensor
+    metallic: tf.Tensor
+    roughness: tf.Tensor
+    occlusion: tf.Tensor
+    alpha: tf.Tensor
+    is_lit: tf.Tensor
+    bump: tf.Tensor | None  # The normal map's direction.
+    slopes: tf.Tensor | None  # Of the UVs.
+
+
+class Materials:
+    """What is the same for all the fragments of a mesh."""
+
+    def __init__(self, mesh: Mesh, dtype: tf.DType) -> None:
+        if not mesh.materials:
+            raise ValueError("`mesh.materials` must hold a Material, got none.")
+        known = mesh.face_materials
+        if isinstance(known, np.ndarray | list) and np.max(known, initial=0) >= len(mesh.materials):
+            raise ValueError(
+                f"`mesh.face_materials` must be below the number of materials, "
+                f"{len(mesh.materials)}, got {np.max(known)}."
+            )
+        self._mesh, self._dtype = mesh, dtype
+        self._factors = tf.stack([self._factors_of(x) for x in mesh.materials])
+        self._textures: dict[tuple[int, bool], tf.Tensor] = {}
+        self._channels = 3 + is_see_through(mesh)
+        (colors, color_faces), (uv, uv_faces) = mesh.attribute("colors"), mesh.attribute("uv")
+        colors = None if colors is None else self._linear(colors, True, self._channels)
+        self._colors: tuple[Any, Any] = colors, color_faces
+        self._uv: tuple[Any, Any] = None if uv is None else cast(uv, dtype), uv_faces
+
+    def at(self, fragments: Fragments) -> Paint:
+        mesh, channels = self._mesh, self._channels
+        factors, material = self._factors[0], tf.minimum(fragments.face_ids, 0)
+        if len(mesh.materials) > 1 and mesh.face_materials is not None:
+            of_faces = tf.cast(mesh.face_materials, tf.int64)
+            factors = interpolate(self._factors, tf.stack([of_faces] * 3, -1), fragments)
+            material = tf.gather(
+                tf.pad(of_faces, [[1, 0]], constant_values=-1), fragments.face_ids + 1
+            )
+        color, alpha, glow, metallic, roughness, tilt, cutoff, lit = tf.split(
+            factors, [3, 1, 3, 1, 1, 1, 1, 1], -1
+        )
+        (colors, color_faces), (uv, uv_faces) = self._colors, self._uv
+        if colors is not None:
+            colors = interpolate(colors, color_faces, fragments)
+        slopes = None
+        if uv is not None:
+            uv, slopes = interpolate(uv, uv_faces, fragments, derivatives=True)
+
+        def read(name: str, *blank: float) -> Any:
+            return None if uv is None else self._read(name, blank, material, uv, slopes)
+
+        base, finish = read("base_color", *[1] * channels), read("metallic_roughness", 1, 1, 1)
+        shine, shadow = read("emissive", 1, 1, 1), read("occlusion", 1)
+        bump = read("normal", 0.5, 0.5, 1)
+        if finish is not None:
+            roughness, metallic = roughness * finish[..., 1:2], metallic * finish[..., 2:]
+        if bump is not None:
+            bump = (2 * bump - 1) * tf.concat([tilt, tilt, tf.ones_like(tilt)], -1)
+        glow = glow if shine is None else glow * shine
+        occlusion = tf.ones([1], self._dtype) if shadow is None else shadow
+        for tint in [x for x in (colors, base) if x is not None]:
+            color *= tint[..., :3]
+            alpha *= tint[..., 3:] if channels == 4 else 1
+        # A negative cutoff marks a blend.
+        alpha = tf.where(cutoff < 0, alpha, tf.cast(alpha >= cutoff, self._dtype))
+        return Paint(color, glow, metallic, roughness, occlusion, alpha, lit > 0.5, bump, slopes)
+
+    def _factors_of(self, material: Material) -> tf.Tensor:
+        require_choice("alpha_mode", material.alpha_mode, ("opaque", "blend", "mask"))
+        require_choice("filter", material.filter, ("linear", "nearest"))
+        require_choice("shading", material.shading, ("lit", "unlit"))
+
+        def field(name: str, size: int = 1) -> tf.Tensor:
+            value = to_color(getattr(material, name), self._dtype)
+            if value.shape.num_elements() not in (None, size):
+                need = "be one number" if size == 1 else "have shape [3]"
+                raise ValueError(f"A material's `{name}` must {need}, got shape {value.shape}.")
+            return tf.reshape(value, [size])
+
+        colors = to_linear(field("base_color", 3)), field("alpha"), to_linear(field("emissive", 3))
+        numbers = map(field, ("metallic", "roughness", "normal_scale"))
+        # An opaque material shows whatever its alpha is.
+        cutoffs = {"opaque": [0], "blend": [-1], "mask": field("alpha_cutoff")}
+        marks = cutoffs[material.alpha_mode], [material.shading == "lit"]
+        return tf.concat([*colors, *numbers, *(cast(x, self._dtype) for x in marks)], 0)
+
+    def _read(
+        self,
+        name: str,
+        blank: tuple[float, ...],
+        material: tf.Tensor,
+        uv: tf.Tensor,
+        slopes: tf.Tensor,
+    ) -> tf.Tensor | None:
+        """One kind of texture, in one lookup for each way of reading. Elsewhere it is `blank`."""
+        materials = self._mesh.materials
+        given = [getattr(x, f"{name}_texture") for x in materials]
+        ways = [None if x is None else _way_of(m) for x, m in zip(given, materials, strict=True)]
+        result = None
+        for way in filter(None, dict.fromkeys(ways)):
+            own = {id(x): x for x, w in zip(given, ways, strict=True) if w == way}
+            images = [
+                self._linear(x, name in ("base_color", "emissive"), len(blank))
+                for x in own.values()
+            ]
+            for image in images:
+                if image.shape.rank not in (3, 4):
+                    raise ValueError(
+                        f"`{name}_texture` must have shape [rows, columns, C], got {image.shape}."
+                    )
+            places = [
+                list(own).index(id(x)) if w == way else -1 for x, w in zip(given, ways, strict=True)
+            ]
+            if len(images) == 1 and min(places) == 0:
+                return _look_up(images, None, way, uv, slopes)
+            index = tf.gather(np.array([-1, *places]), material + 1)
+            result = tf.constant(blank, self._dtype) if result is None else result
+            found = _look_up(images, index, way, uv, slopes)
+            result = tf.where(index[..., None] < 0, result, found)
+        return result
+
+    def _linear(self, given: TensorLike, is_srgb: bool, channels: int) -> tf.Tensor:
+        """Colours are decoded before they are filtered."""
+        if (id(given), is_srgb) not in self._textures:
+            image = to_color(given, self._dtype)
+            if image.shape.rank == 2 and given is not self._mesh.colors:  # A grey picture.
+                image = image[..., None]
+            if image.shape[-1] in (1, 2):
+                image = tf.concat([image[..., :1], image[..., :1], image], -1)
+            if is_srgb:
+                colors = to_linear(image[..., :3])
+                image = colors if image.shape[-1] == 3 else tf.concat([colors, image[..., 3:]], -1)
+            self._textures[id(given), is_srgb] = image
+        image = self._textures[id(given), is_srgb]
+        if image.shape[-1] < channels:
+            return tf.concat([image, tf.ones_like(image[..., :1])], -1)
+        return image[..., :channels]
+
+
+def is_see_through(mesh: Mesh) -> bool:
+    return any(x.alpha_mode != "opaque" for x in mesh.materials)
+
+
+def _way_of(material: Material) -> tuple[str, ...]:
+    """How it wraps u and v, and its filter."""
+    wraps = [material.wrap] * 2 if isinstance(material.wrap, str) else material.wrap
+    for wrap in wraps:
+        require_choice("wrap", wrap, tuple(_FOLDS))
+    return wraps[0], wraps[1], material.filter
+
+
+def _look_up(
+    images: Sequence[tf.Tensor],
+    index: tf.Tensor | None,
+    way: tuple[str, ...],
+    uv: tf.Tensor,
+    slopes: tf.Tensor,
+) -> tf.Tensor:
+    if way[2] == "nearest":  # At texels' centres, so that a far texture is still averaged.
+        sizes = tf.cast([tf.shape(x)[-2:-4:-1] for x in images], uv.dtype)
+        size = sizes[0] if index is None else tf.gather(sizes, tf.maximum(index, 0))
+        uv = (tf.floor(uv * size) + 0.5) / size
+    wrap = way[0]
+    if way[0] != way[1]:  # `texture` wraps both axes alike.
+        uv, wrap = tf.stack([_FOLDS[way[i]](uv[..., i]) for i in range(2)], -1), "clamp"
+    return texture(
+        images[0] if index is None else images,
+        uv,
+        uv_derivatives=slopes,
+        index=index,
+        filter="mipmap",
+        wrap=wrap,
+        max_anisotropy=_ANISOTROPY,
+    )
