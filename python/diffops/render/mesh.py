@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from diffops.ops._arguments import TensorLike
+from diffops._geometry import holds_tensor, unit
+from diffops.ops._arguments import TensorLike, to_indices
+from diffops.render._faces import Faces
 from diffops.render._fields import Fields
+from diffops.render._precision import Precision, cast
 from diffops.render.cameras import look_at, perspective
 from diffops.render.geometry import vertex_normals
 
@@ -67,7 +70,8 @@ class Mesh(Fields):
     """Triangles, and what they look like. Any float field may be set to a variable or a tensor.
 
     Normals, UVs and colours each have faces of their own, so that the points stay joined across
-    hard edges and seams. Where those are None, the attribute has a row for each point.
+    hard edges and seams. Where those are None, the attribute has a row for each point. So when you
+    give a loaded mesh a value for each point, set that attribute's faces to None.
 
     Attributes:
         points: `[V, 3]`, or `[B, V, 3]` for `draw`. They are float32, unless they lie so far from
@@ -101,13 +105,13 @@ class Mesh(Fields):
     materials: list[Material] = field(default_factory=lambda: [Material()])
     face_materials: TensorLike | None = None
 
-    def bounding_ball(self) -> tuple[np.ndarray, float]:
-        """Returns the middle of the points' box, and their greatest distance from it."""
-        points = np.asarray(self.points, np.float64).reshape(-1, 3)
-        points = points[np.isfinite(points).all(1)]
-        points = points if len(points) else np.zeros((1, 3))
-        centre = (points.min(0) + points.max(0)) / 2
-        return centre, np.linalg.norm(points - centre, axis=1).max() or 1.0
+    def bounding_ball(self) -> tuple[TensorLike, TensorLike]:
+        """Returns the middle of the faces' box, and their greatest distance from it.
+
+        They are a float64 array and a number, or inside a `tf.function` float64 tensors.
+        """
+        centre, radius = _ball(cast(self.points, tf.float64), self.faces)
+        return (centre.numpy(), radius.numpy()) if tf.executing_eagerly() else (centre, radius)
 
     def camera(
         self, direction: TensorLike = (0.5, 0.35, 1.0), aspect: float = 1.0, fov_y: float = 0.6
@@ -119,12 +123,14 @@ class Mesh(Fields):
             aspect: The picture's width over its height.
             fov_y: In radians.
         """
-        centre, radius = self.bounding_ball()
+        precision = Precision()
+        centre, radius = _ball(precision.widen("mesh.points", self.points), self.faces)
+        (towards,) = precision.widen_shaped(direction=(direction, 3))
         distance = radius / math.sin(math.atan(math.tan(fov_y / 2) * min(aspect, 1)))
-        eye = centre + distance * np.divide(
-            direction, np.linalg.norm(direction, axis=-1)[..., None]
-        )
-        return look_at(eye, centre), perspective(fov_y, aspect, (distance - radius) / 10)
+        view = look_at(centre + distance * unit(towards), centre)
+        projection = perspective(fov_y, aspect, (distance - radius) / 10)
+        place = centre.numpy() if tf.executing_eagerly() else self.points
+        return precision.narrow(view, place), precision.narrow(projection)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .glb, .gltf, .obj, .ply or .stl file, with the values that variables have now.
@@ -141,13 +147,69 @@ class Mesh(Fields):
 
     def attribute(self, name: str) -> tuple[TensorLike | None, TensorLike]:
         """Returns "normals", "uv" or "colors" and their faces, as `interpolate` takes them."""
-        values, own = getattr(self, name), getattr(self, f"{name.removesuffix('s')}_faces")
+        table = f"{name.removesuffix('s')}_faces"
+        values, own = getattr(self, name), getattr(self, table)
         faces = self.faces if own is None else own
-        if name != "normals" or values is not None:
-            return values, faces
-        if own is None:
-            return vertex_normals(self.points, faces), faces
-        count = own.max(initial=0) + 1 if isinstance(own, np.ndarray) else tf.size(own)
-        owners = tf.maximum(tf.math.unsorted_segment_max(self.faces, own, count), 0)
-        points = tf.convert_to_tensor(self.points)
-        return vertex_normals(tf.gather(points, owners, axis=points.shape.rank - 2), own), own
+        if values is None and name == "normals":
+            if own is None:
+                return vertex_normals(self.points, faces), faces
+            return _shared_normals(self.points, self.faces, own), own
+        if values is None:
+            return None, faces
+        rows, points = _count_rows(name, values), _count_rows("points", self.points)
+        if own is None and None not in (rows, points) and rows != points:
+            raise ValueError(
+                f"`mesh.{name}` must have a row for each of the {points} points, since "
+                f"`mesh.{table}` is None, got {rows} rows."
+            )
+        if own is not None and rows is not None and (need := _count_named(own) or 0) > rows:
+            raise ValueError(
+                f"`mesh.{name}` must have the {need} rows that `mesh.{table}` names, got {rows}. "
+                f"If it has a row for each point, set `mesh.{table}` to None."
+            )
+        return values, faces
+
+
+def _count_rows(name: str, values: TensorLike) -> int | None:
+    is_packed = isinstance(values, list | tuple) and holds_tensor(values)
+    shape = tf.TensorShape(np.shape(tf.stack(values) if is_packed else values))
+    if shape.rank in (0, 1):
+        raise ValueError(f"`mesh.{name}` must have shape [rows, C], got {shape}.")
+    return shape[-2]
+
+
+def _count_named(faces: TensorLike) -> int | None:
+    """The highest index plus one, or None if the indices are in a graph or on a GPU."""
+    if holds_tensor(faces):
+        faces = tf.convert_to_tensor(faces) if tf.executing_eagerly() else faces
+        if "CPU" not in getattr(faces, "backing_device", ""):
+            return None
+    return int(np.asarray(faces).max(initial=0)) + 1
+
+
+def _shared_normals(points: TensorLike, faces: TensorLike, rows: TensorLike) -> tf.Tensor:
+    """As `vertex_normals`, but each face counts towards the rows that `rows` gives its corners."""
+    mesh, indices = Faces(points, faces), tf.cast(to_indices("normal_faces", rows), tf.int64)
+    batch, corners = mesh.shape[:-2], tf.shape(indices)[-2:]
+    # `load` gives each point a row, and may give each corner another.
+    count = _count_named(rows) or mesh.shape[-2] + tf.reduce_prod(corners)
+    indices = tf.reshape(tf.broadcast_to(indices, tf.concat([batch, corners], 0)), [-1, 3])
+    starts = tf.cast(count, tf.int64) * mesh.mesh_of_face[:, None]
+    indices = tf.reshape(tf.where(indices < 0, indices, starts + indices), [-1])
+    sums = tf.math.unsorted_segment_sum(
+        tf.repeat(mesh.normals(), 3, 0), indices, mesh.count * count
+    )
+    sums = tf.reshape(sums, tf.concat([batch, [count, 3]], 0))
+    return unit(tf.ensure_shape(sums, [*mesh.static_shape[:-2], None, 3]))
+
+
+def _ball(points: tf.Tensor, faces: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
+    """Leaves out the points that are not finite, and those that no face names."""
+    mesh = Faces(tf.stop_gradient(points), faces)
+    rows, corners = mesh.points[:-2], tf.reshape(mesh.corners, [-1])
+    is_named = mesh.sum_at_points(tf.ones_like(corners, tf.float32), corners)[:, None] > 0
+    counts = is_named & tf.reduce_all(tf.math.is_finite(rows), 1, keepdims=True)
+    high, low = (tf.reduce_max(tf.where(counts, x, -np.inf), 0) for x in (rows, -rows))
+    centre = tf.where(tf.reduce_any(counts), (high - low) / 2, 0)
+    radius = tf.reduce_max(tf.norm(tf.where(counts, rows - centre, 0), axis=1))
+    return centre, tf.where(radius > 0, radius, 1)

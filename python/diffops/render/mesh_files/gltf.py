@@ -81,7 +81,7 @@ def _join(parts: list[Mesh], reader: gltf_materials.Reader) -> Mesh:
 def write(file: Path, mesh: Mesh) -> None:
     # glTF's points are float32, but its nodes' translations are not.
     is_exact = (mesh.points == mesh.points.astype(np.float32)).all()
-    origin = np.zeros(3) if is_exact else np.nanmean(mesh.points, 0)
+    origin = np.zeros(3) if is_exact else mesh.bounding_ball()[0]
     attributes = {
         "NORMAL": mesh.attribute("normals"),
         "TEXCOORD_0": mesh.attribute("uv"),

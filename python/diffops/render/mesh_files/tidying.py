@@ -21,13 +21,13 @@ def tidy(mesh: Mesh) -> Mesh:
         _complete_normals(mesh)
     for name in "normals", "uv", "colors":
         if getattr(mesh, name) is not None:
-            _share_rows(mesh, name)
+            share_rows(mesh, name)
     if mesh.face_materials is None:
         mesh.face_materials = np.zeros(len(mesh.faces), int)
     kept, mesh.face_materials = np.unique(mesh.face_materials, return_inverse=True)
     plain = Material(base_color=np.full(3, _GREY if mesh.colors is None else 1.0))
     mesh.materials = [plain if i < 0 or not mesh.materials else mesh.materials[i] for i in kept]
-    is_far = is_far_off(mesh.points)
+    is_far = is_far_off(mesh.points[_are_named(mesh)])
 
     def narrow(name: str, value: Any) -> Any:
         if "face" in name:
@@ -51,16 +51,40 @@ def weld(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return rows[first[order]], np.argsort(order)[inverse][faces]
 
 
-def _share_rows(mesh: Mesh, name: str) -> None:
-    """Gives an attribute a row for each point if it has no seam."""
+def share_rows(mesh: Mesh, name: str) -> None:
+    """Joins an attribute's equal values at each point. Without a seam it needs no faces."""
     values, faces = mesh.attribute(name)
     assert values is not None
     by_point = np.zeros((len(mesh.points), values.shape[1]))
     by_point[mesh.faces] = values[faces]
-    seamless = (by_point[mesh.faces] == values[faces]).all()
-    values, faces = (by_point, None) if seamless else weld(values, faces)
+    if (by_point[mesh.faces] == values[faces]).all():
+        values, faces = by_point, None
+    else:
+        values, kinds = weld(values, faces)
+        faces = _rows_at_points(mesh, kinds)
+        kind_of_row = np.zeros(max(faces.max() + 1, len(mesh.points)), int)
+        kind_of_row[faces] = kinds
+        values = values[kind_of_row]
     setattr(mesh, name, values)
     setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
+
+
+def _rows_at_points(mesh: Mesh, kinds: np.ndarray) -> np.ndarray:
+    """Gives a row to each kind of corner at each point.
+
+    A point's own row comes first, and its others lie past those of all the points. So the result
+    cannot be mistaken for the faces of an attribute that has a row for each point.
+    """
+    count = int(kinds.max()) + 1
+    pairs, places = np.unique(mesh.faces.astype(np.int64) * count + kinds, return_inverse=True)
+    points = pairs // count
+    is_other = np.diff(points, prepend=-1) == 0
+    rows = np.where(is_other, len(mesh.points) + np.cumsum(is_other) - 1, points)
+    return rows[places].reshape(-1, 3)
+
+
+def _are_named(mesh: Mesh) -> np.ndarray:
+    return np.bincount(mesh.faces.ravel(), minlength=len(mesh.points)) > 0
 
 
 def _complete_normals(mesh: Mesh) -> None:
@@ -74,12 +98,12 @@ def _complete_normals(mesh: Mesh) -> None:
     if not lacking.any():
         return
     groups = _smooth_groups(mesh.points, mesh.faces)
-    own = Mesh(mesh.points, mesh.faces, normal_faces=groups)
     if lacking.all():
-        is_smooth = groups.max() + 1 == len(np.unique(mesh.faces))
-        mesh.normals, mesh.normal_faces = None, None if is_smooth else groups
+        is_smooth = groups.max() + 1 == _are_named(mesh).sum()
+        mesh.normals, mesh.normal_faces = None, None if is_smooth else _rows_at_points(mesh, groups)
     else:
         assert given is not None
+        own = Mesh(mesh.points, mesh.faces, normal_faces=groups)
         mesh.normals = np.concatenate([given, own.attribute("normals")[0]])
         mesh.normal_faces = np.where(lacking, len(given) + groups, faces)
 
