@@ -31,7 +31,7 @@ class File:
         return {"bufferView": number}
 
     def add(self, values, dtype="f4", **more):
-        kind = {3: "VEC3", 4: "VEC4", 16: "MAT4"}[np.size(values[0])]
+        kind = {2: "VEC2", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[np.size(values[0])]
         layout = {
             "type": kind,
             "count": len(values),

@@ -82,6 +82,21 @@ def test_a_concave_polygon_keeps_its_area(tmp_path):
     assert trimesh.Trimesh(mesh.points, mesh.faces).area == 3
 
 
+@pytest.mark.parametrize("names", ["x y z", "x y z s t"])
+def test_a_binary_plys_polygons_may_average_to_the_first_ones_size(tmp_path, rng, names):
+    properties = "".join(f"property float {x}\n" for x in names.split())
+    header = (
+        f"ply\nformat binary_little_endian 1.0\nelement vertex 5\n{properties}"
+        "element face 3\nproperty list uchar int vertex_indices\nend_header\n"
+    )
+    rows, angles = rng.random((5, len(names.split())), np.float32), np.arange(5)
+    rows[:, :3] = np.c_[np.cos(angles), np.sin(angles), 0 * angles]
+    polygons = b"".join(bytes([n]) + np.arange(n, dtype="<i4").tobytes() for n in (4, 3, 5))
+    (tmp_path / "a.ply").write_bytes(header.encode() + rows.tobytes() + polygons)
+    expected = [[0, i, i + 1] for n in (4, 3, 5) for i in range(1, n - 1)]
+    assert render.load(tmp_path / "a.ply").faces.tolist() == expected
+
+
 @pytest.mark.parametrize("suffix", ["obj", "stl", "ply", "glb"])
 def test_a_cad_part_keeps_its_hard_edges_and_a_ball_is_smooth(tmp_path, suffix):
     for shape, count in (trimesh.creation.box(), 6), (trimesh.creation.icosphere(2), 162):

@@ -81,3 +81,43 @@ def test_a_material_that_no_library_has_is_named(tmp_path, mtl):
     obj = OBJ.replace("usemtl red", "usemtl blue").replace("usemtl paper", "usemtl blue")
     with pytest.warns(UserWarning, match="No MTL file defines the material 'blue'"):
         render.load(write(tmp_path, obj, mtl))
+
+
+@pytest.mark.parametrize("name", ["paper #1.png", "paper #1.png # or grey.png", "#1.png"])
+def test_a_name_may_hold_the_sign_of_a_comment(tmp_path, name):
+    for each in "paper #1.png", "#1.png":
+        Image.fromarray(np.uint8([[51]])).save(tmp_path / each)
+    _, paper = load(tmp_path, f"Pr 0.25 # dull\nmap_Kd -s 1 1 {name}")
+    assert paper.base_color_texture.shape == (1, 1, 3) and paper.roughness == 0.25
+
+
+def from_blender(folder, lines, obj=OBJ):
+    mtl = f"# Blender 5.0.1 MTL File: 'None'\n\nnewmtl red\nnewmtl paper\n{lines}\n"
+    path = write(folder, obj, mtl)
+    Image.fromarray(GREYS).save(folder / "grey.png")
+    mesh = render.load(path)
+    return mesh.materials[mesh.face_materials[0]]
+
+
+@pytest.mark.parametrize(("illum", "metallic"), [(1, 0), (2, 0), (3, 0.75), (6, 0.75)])
+def test_blenders_numbers_are_those_of_its_own_material(tmp_path, illum, metallic):
+    lines = f"Ns 360\nKa .75 .75 .75\nKd .214041 1 0\nKs 0 0 0\nKe 0 .214041 0\nd 0\nillum {illum}"
+    paper = from_blender(tmp_path, lines)
+    found = np.r_[paper.base_color, paper.emissive, paper.roughness, paper.metallic, paper.alpha]
+    assert_close(found, np.array([0.5, 1, 0, 0, 0.5, 0, 0.4, metallic, 0]), 1e-6)
+
+
+def test_blenders_maps_of_roughness_and_metal(tmp_path):
+    paper = from_blender(tmp_path, "Ka 1 1 1\nillum 2\nmap_Ns grey.png\nmap_refl grey.png")
+    finish = paper.metallic_roughness_texture[..., 1:] * [paper.roughness, paper.metallic]
+    assert_close(finish, np.dstack([GREYS, GREYS]) / 255, 1e-6)
+
+
+def test_blenders_default_grey_does_not_dim_vertex_colours(tmp_path):
+    obj = OBJ.replace("v 0 0 0", "v 0 0 0 1 0 0")
+    assert from_blender(tmp_path, "Kd 0.8 0.8 0.8", obj).base_color.tolist() == [1, 1, 1]
+
+
+def test_other_programs_numbers_are_not_read_as_blenders_or_ours(tmp_path):
+    _, paper = load(tmp_path, "Kd .5 .5 .5\nKa 1 1 1\nd 0\nillum 0\nmap_refl gone.png")
+    assert paper.base_color.tolist() == [0.5] * 3 and paper.alpha == 1 and paper.shading == "lit"

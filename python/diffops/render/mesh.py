@@ -136,7 +136,8 @@ class Mesh(Fields):
         """Writes a .glb, .gltf, .obj, .ply or .stl file, with the values that variables have now.
 
         glTF keeps every field. OBJ puts its materials and textures in files beside it. PLY keeps a
-        colour for each point, and STL the shape alone.
+        colour for each point, and STL the shape alone. A factor above 1 moves into its texture or
+        the colours. A warning names what is clipped even so, and what OBJ cannot hold.
 
         Args:
             path: Its suffix chooses the format.

@@ -4,12 +4,9 @@ import os
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-import numpy as np
-
-from diffops.render._fields import map_arrays
 from diffops.render.mesh import Mesh
+from diffops.render.mesh_files.arrays import to_arrays
 
 _FORMATS = {".glb": "gltf", ".gltf": "gltf", ".obj": "obj", ".ply": "ply", ".stl": "stl"}
 
@@ -34,7 +31,7 @@ def load(path: str | os.PathLike[str], *, materials: bool = True) -> Mesh:
     Examples:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     Mesh(np.eye(3), [[0, 1, 2]]).save(f"{folder}/one.glb")
+        ...     Mesh([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [[0, 1, 2]]).save(f"{folder}/one.glb")
         ...     load(f"{folder}/one.glb").faces.tolist()
         [[0, 1, 2]]
     """
@@ -56,20 +53,13 @@ def load(path: str | os.PathLike[str], *, materials: bool = True) -> Mesh:
 
 
 def save(mesh: Mesh, path: str | os.PathLike[str]) -> None:
-    arrays: dict[int, np.ndarray] = {}  # A texture that materials share stays one.
+    from diffops.render.mesh_files import ranges
 
-    def to_array(name: str, value: Any) -> np.ndarray:
-        array = np.asarray(value)
-        return arrays.setdefault(id(value), array if "face" in name else array.astype(np.float64))
-
-    mesh = map_arrays(to_array, mesh)
-    if mesh.points.ndim != 2 or mesh.faces.ndim != 2:
-        raise ValueError(f"A file holds one mesh, got `points` of shape {mesh.points.shape}.")
-    real = (mesh.faces >= 0).all(1)
-    mesh = map_arrays(lambda name, x: x[real] if "face" in name else x, mesh)
-    if mesh.face_materials is None:
-        mesh.face_materials = np.zeros(len(mesh.faces), int)
-    _module_for(Path(path)).write(Path(path), mesh)
+    module, mesh = _module_for(Path(path)), to_arrays(mesh)
+    if module.BOUNDED:
+        ranges.rebalance(mesh, module.BOUNDED)
+        ranges.warn_of_clipping(mesh, module.BOUNDED)
+    module.write(Path(path), mesh)
 
 
 def _module_for(file: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """The files that a mesh file names: finding them, and reading and writing their pictures."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -24,6 +25,15 @@ def find(name: str, named_by: Path) -> Path:
         if (found := below(named_by.parent, "/".join(tail))).is_file():
             return found
     raise FileNotFoundError(f"{named_by} names the file {name}, which is missing.")
+
+
+def without_comment(text: str, named_by: Path) -> str:
+    """A "#" after a file's name starts a comment, but one may also be part of the name."""
+    for mark in re.finditer(r"\s+#", text):
+        with contextlib.suppress(FileNotFoundError):
+            find(text[: mark.start()], named_by)
+            return text[: mark.start()]
+    return text
 
 
 def read_texture(name: str, named_by: Path) -> np.ndarray:

@@ -16,17 +16,28 @@ from diffops.render.mesh_files.gltf_document import Document
 from diffops.render.mesh_files.polygons import require_within
 from diffops.render.mesh_files.tidying import weld
 
+# The fields that it holds only from 0 to 1.
+BOUNDED = (
+    "colors",
+    "base_color",
+    "alpha",
+    "metallic",
+    "roughness",
+    *gltf_materials.TEXTURES.values(),
+)
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 
 
 def read(file: Path, data: bytes, materials: bool) -> Mesh:
     document = Document(file, data, materials)
-    tree, reader = document.tree, gltf_materials.Reader(document.tree)
+    tree, reader = document.tree, gltf_materials.Reader(document)
     parts: list[Mesh] = []
     count = 0
     for node in document.shown:
         number = tree["nodes"][node].get("mesh")
         for primitive in [] if number is None else tree["meshes"][number]["primitives"]:
+            if "POSITION" not in primitive.get("attributes", {}):
+                continue
             count += document.count_points(primitive)
             if primitive.get("mode", _TRIANGLES) >= _TRIANGLES:
                 parts += _copies(document, node, primitive, reader)
@@ -38,9 +49,10 @@ def _copies(
 ) -> Iterator[Mesh]:
     attribute = partial(gltf_pose.attribute, document, primitive)
     faces, material = _faces(document, primitive), primitive.get("material")
-    number, uv = reader.add(material, document.pictures(material), attribute)
+    number, uv = reader.add(material, attribute)
     if (colors := attribute("COLOR_0")) is not None:
-        colors = to_srgb(colors[:, :3]).numpy()
+        alpha = colors[:, 3:] if colors.shape[1] == 4 else np.ones((len(colors), 1))
+        colors = np.hstack([to_srgb(colors[:, :3]), alpha])
     shared = {"uv": uv, "colors": colors, "face_materials": np.full(len(faces), number)}
     for points, normals, mirrored in gltf_pose.placements(document, node, primitive):
         yield Mesh(points, faces[:, ::-1] if mirrored else faces, normals, **shared)
@@ -66,7 +78,7 @@ def _join(parts: list[Mesh], reader: gltf_materials.Reader) -> Mesh:
     faces = np.concatenate([x.faces + start for x, start in zip(parts, starts, strict=False)])
     mesh = Mesh(*weld(np.concatenate([x.points for x in parts]), faces), materials=reader.materials)
     mesh.face_materials = np.concatenate([x.face_materials for x in parts])
-    for name, fill in ("normals", [0] * 3), ("uv", [0] * 2), ("colors", [1] * 3):
+    for name, fill in ("normals", [0] * 3), ("uv", [0] * 2), ("colors", [1] * 4):
         each = [getattr(x, name) for x in parts]
         if any(x is not None for x in each):
             filled = (
@@ -75,6 +87,8 @@ def _join(parts: list[Mesh], reader: gltf_materials.Reader) -> Mesh:
             )
             setattr(mesh, name, np.concatenate(list(filled)))
             setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
+    if mesh.colors is not None and (mesh.colors[:, 3] >= 1).all():
+        mesh.colors = mesh.colors[:, :3]
     return mesh
 
 
@@ -90,7 +104,7 @@ def write(file: Path, mesh: Mesh) -> None:
     encode = {
         "NORMAL": lambda x: trimesh.unitize(x + [0, 0, 1] * ~x.any(1, keepdims=True)),
         "TEXCOORD_0": lambda x: [0, 1] + x * [1, -1],
-        "COLOR_0": lambda x: to_linear(x[:, :3].clip(0, 1)),
+        "COLOR_0": lambda x: np.hstack([to_linear(x[:, :3]), x[:, 3:4]]).clip(0, 1),
     }
     attributes = {name: x for name, x in attributes.items() if x[0] is not None}
     corners = np.stack([mesh.faces, *(faces for _, faces in attributes.values())], -1)

@@ -11,8 +11,8 @@ import numpy as np
 import trimesh
 from trimesh.exchange import gltf
 
+from diffops.render.mesh_files import gltf_glossiness
 from diffops.render.mesh_files.beside import decode, find, missing_texture
-from diffops.render.mesh_files.gltf_materials import replace_glossiness
 
 _PACKED = {
     "KHR_draco_mesh_compression",
@@ -26,9 +26,9 @@ class Document:
     """`tree` is the file's JSON, and `shown` the numbers of its scene's nodes."""
 
     def __init__(self, file: Path, data: bytes, materials: bool) -> None:
-        self.tree, files = _unpack(file, data, materials)
+        self.tree, files, self._missing = _unpack(file, data, materials)
         for material in self.tree["materials"]:
-            replace_glossiness(material)
+            gltf_glossiness.replace(material)
         roots, self.shown = _walk(self.tree)
         stream = io.BytesIO(json.dumps(_for_trimesh(self.tree, roots)).encode())
         found = gltf.load_gltf(stream, resolver=files, skip_materials=not materials)
@@ -62,9 +62,18 @@ class Document:
             return None
         return getattr(self._decoded[str(material)].get("visual"), "material", None)
 
+    def require_files(self, number: int) -> None:
+        """Raises if a texture's image is missing. That matters only once the texture is needed."""
+        texture = self.tree["textures"][number]
+        for source in *texture.get("extensions", {}).values(), texture:
+            if error := self._missing.get(source.get("source")):
+                raise missing_texture(error)
 
-def _unpack(file: Path, data: bytes, materials: bool) -> tuple[Any, dict[str, bytes]]:
-    """Returns the JSON, and the contents of each URI that it names."""
+
+def _unpack(
+    file: Path, data: bytes, materials: bool
+) -> tuple[Any, dict[str, bytes], dict[int, FileNotFoundError]]:
+    """Returns the JSON, the contents of each URI that it names, and each missing image's error."""
     body = b""
     if data.startswith(b"glTF"):
         version, length, size = struct.unpack_from("<3I", data, 4)
@@ -78,15 +87,19 @@ def _unpack(file: Path, data: bytes, materials: bool) -> tuple[Any, dict[str, by
         raise ValueError(f"it is glTF {version}, and only glTF 2 is read.")
     for name in _PACKED.intersection(tree.get("extensionsRequired", [])):
         raise ValueError(f"it is compressed with {name}. Export it without that.")
+    missing = {}
     for kind in ["buffers", "images"][: 1 + materials]:
-        for entry in tree.get(kind, []):
+        for number, entry in enumerate(tree.get(kind, [])):
             uri = entry.setdefault("uri", "")
             try:
                 if uri and not uri.startswith("data:"):
                     files[uri] = find(unquote(uri), file).read_bytes()
             except FileNotFoundError as error:
-                raise (missing_texture(error) if kind == "images" else error) from None
-    return {"accessors": [], "bufferViews": [], "materials": [], "nodes": []} | tree, files
+                if kind == "buffers":
+                    raise
+                missing[number] = error
+    empty: Any = {"accessors": [], "bufferViews": [], "materials": [], "nodes": []}
+    return empty | tree, files, missing
 
 
 def _walk(tree: Any) -> tuple[list[int], list[int]]:

@@ -9,9 +9,11 @@ from trimesh.visual.material import PBRMaterial
 
 from diffops.render._colors import to_linear, to_srgb
 from diffops.render.mesh import Material
+from diffops.render.mesh_files import gltf_glossiness
 from diffops.render.mesh_files.beside import to_picture, to_texture
+from diffops.render.mesh_files.gltf_document import Document
 
-_TEXTURES = {
+TEXTURES = {
     "baseColorTexture": "base_color_texture",
     "normalTexture": "normal_texture",
     "metallicRoughnessTexture": "metallic_roughness_texture",
@@ -19,24 +21,23 @@ _TEXTURES = {
     "occlusionTexture": "occlusion_texture",
 }
 _WRAPS = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
-_GLOSSY, _STRENGTH = "KHR_materials_pbrSpecularGlossiness", "KHR_materials_emissive_strength"
+_NEAREST, _NEAREST_LEVEL = 9728, 9984
+_STRENGTH, _UNLIT = "KHR_materials_emissive_strength", "KHR_materials_unlit"
 
 
 class Reader:
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, document: Document) -> None:
         self.materials: list[Material] = []
-        self._tree = tree
+        self._document, self._tree = document, document.tree
         self._numbers: dict[tuple[int, bool], int] = {}
         self._textures: dict[int, np.ndarray] = {}
 
-    def add(self, index: int, decoded: Any, attribute: Callable[[str], Any]) -> tuple[int, Any]:
-        """Returns a primitive's place in `materials`, or -1, and its UVs.
-
-        `decoded` is trimesh's reading of material `index`, or None.
-        """
+    def add(self, index: int, attribute: Callable[[str], Any]) -> tuple[int, Any]:
+        """Returns the place in `materials` of a primitive's material, or -1, and its UVs."""
+        decoded = self._document.pictures(index)
         given = {} if decoded is None else self._tree["materials"][index]
         given = given | given.get("pbrMetallicRoughness", {})
-        textures = {key: given[key] for key in _TEXTURES if given.get(key)}
+        textures = {key: given[key] for key in TEXTURES if given.get(key)}
         mapping = _mapping(next(iter(textures.values()), {}))
         uv = attribute(f"TEXCOORD_{mapping[0]}")
         key = index, uv is not None
@@ -45,6 +46,7 @@ class Reader:
             self.materials.append(_numbers_of(given))
             if uv is not None:
                 self._add_textures(self.materials[-1], textures, decoded, mapping)
+                gltf_glossiness.convert_textures(self.materials[-1], given)
         return self._numbers.get(key, -1), None if uv is None else _transformed(uv, *mapping[1:])
 
     def _add_textures(self, material: Material, textures: Any, decoded: Any, mapping: Any) -> None:
@@ -54,16 +56,18 @@ class Reader:
                 warnings.warn(message, stacklevel=6)
                 continue
             if (picture := getattr(decoded, key)) is None:
+                self._document.require_files(info["index"])
                 raise ValueError(f"the {key} of {material.name!r} is no picture that Pillow reads.")
             if id(picture) not in self._textures:
                 self._textures[id(picture)] = to_texture(picture)
             texture, strength = self._textures[id(picture)], info.get("strength", 1)
             setattr(
-                material, _TEXTURES[key], texture if strength == 1 else 1 + strength * (texture - 1)
+                material, TEXTURES[key], texture if strength == 1 else 1 + strength * (texture - 1)
             )
             number = self._tree["textures"][info["index"]].get("sampler")
             sampler = {} if number is None else self._tree["samplers"][number]
             material.wrap = _WRAPS[sampler.get("wrapS", 10497)], _WRAPS[sampler.get("wrapT", 10497)]
+            material.filter = "nearest" if sampler.get("magFilter") == _NEAREST else "linear"
 
 
 def _mapping(info: Any) -> tuple[Any, ...]:
@@ -79,19 +83,6 @@ def _transformed(uv: np.ndarray, offset: Any, angle: float, scale: Any) -> np.nd
     return [0, 1] + ((uv * scale) @ turn + offset) * [1, -1]
 
 
-def replace_glossiness(material: Any) -> None:
-    """Makes a specular-glossiness material a metal if it has no matte part, or else a plastic."""
-    if (glossy := material.get("extensions", {}).pop(_GLOSSY, None)) is None:
-        return
-    *matte, alpha = glossy.get("diffuseFactor", [1] * 4)
-    is_metal = max(matte) < 0.02
-    material["pbrMetallicRoughness"] = {
-        "baseColorFactor": [*(glossy.get("specularFactor", [1] * 3) if is_metal else matte), alpha],
-        "metallicFactor": float(is_metal),
-        "roughnessFactor": 1 - glossy.get("glossinessFactor", 1),
-    } | ({"baseColorTexture": glossy["diffuseTexture"]} if "diffuseTexture" in glossy else {})
-
-
 def _numbers_of(given: Any) -> Material:
     color = np.array(given.get("baseColorFactor", [1] * 4), float)
     strength = given.get("extensions", {}).get(_STRENGTH, {}).get("emissiveStrength", 1)
@@ -105,6 +96,7 @@ def _numbers_of(given: Any) -> Material:
         alpha_mode=given.get("alphaMode", "opaque").lower(),
         alpha_cutoff=given.get("alphaCutoff", 0.5),
         name=given.get("name", ""),
+        shading="unlit" if _UNLIT in given.get("extensions", {}) else "lit",
     )
 
 
@@ -114,7 +106,7 @@ class Writer:
 
     def pictures_of(self, number: int) -> PBRMaterial:
         """Its name keeps trimesh from merging it with another."""
-        found = {key: getattr(self._materials[number], name) for key, name in _TEXTURES.items()}
+        found = {key: getattr(self._materials[number], name) for key, name in TEXTURES.items()}
         pictures = {key: to_picture(x) for key, x in found.items() if x is not None}
         return PBRMaterial(name=str(number), alphaCutoff=number, **pictures)
 
@@ -128,9 +120,12 @@ class Writer:
             pbr["metallicFactor"] = np.clip(material.metallic, 0, 1).item()
             pbr["roughnessFactor"] = np.clip(material.roughness, 0, 1).item()
             emissive = to_linear(material.emissive).numpy().clip(0)
+            extensions: dict[str, Any] = {_UNLIT: {}} if material.shading == "unlit" else {}
             if (strength := max(emissive.max(), 1)) > 1:
-                entry["extensions"] = {_STRENGTH: {"emissiveStrength": strength}}
-                tree["extensionsUsed"] = [_STRENGTH]
+                extensions[_STRENGTH] = {"emissiveStrength": strength}
+            if extensions:
+                entry["extensions"] = extensions
+                tree["extensionsUsed"] = sorted({*tree.get("extensionsUsed", []), *extensions})
             entry["emissiveFactor"] = (emissive / strength).tolist()
             entry.update(
                 name=material.name, alphaMode=material.alpha_mode.upper(), doubleSided=True
@@ -140,8 +135,9 @@ class Writer:
                 del entry["alphaCutoff"]
             if "normalTexture" in entry:
                 entry["normalTexture"]["scale"] = material.normal_scale.item()
-            for info in filter(None, map((entry | pbr).get, _TEXTURES)):
+            for info in filter(None, map((entry | pbr).get, TEXTURES)):
                 tree["textures"][info["index"]]["sampler"] = len(tree["samplers"])
-            tree["samplers"].append(
-                {"wrapS": codes[material.wrap[0]], "wrapT": codes[material.wrap[1]]}
-            )
+            sampler = {"wrapS": codes[material.wrap[0]], "wrapT": codes[material.wrap[1]]}
+            if material.filter == "nearest":
+                sampler |= {"magFilter": _NEAREST, "minFilter": _NEAREST_LEVEL}
+            tree["samplers"].append(sampler)

@@ -60,7 +60,7 @@ def _parse(text: str, read: Callable[[str], np.ndarray]) -> _Map | None:
     while found := _OPTION.match(text):
         key, *options[key] = found[0].split()
         text = text[found.end() :]
-    return _Map(read(text), options) if text.strip("./\\") else None
+    return _Map(read(text), options) if re.split(r"\s#", text)[0].strip("./\\ ") else None
 
 
 def _set_textures(material: Material, maps: dict[str, np.ndarray]) -> None:
@@ -107,10 +107,12 @@ def write(start: Path, material: Any) -> list[str]:
         finish = np.broadcast_to(finish[..., :3], (*finish.shape[:2], 3))
         pictures["map_Pr"] = "roughness", material.roughness * finish[..., 1:2]
         pictures["map_Pm"] = "metallic", material.metallic * finish[..., 2:]
-    lines, clamp = [], "-clamp on " * (material.wrap[0] == "clamp")
+    lines, clamp = [], "-clamp on " * (set(material.wrap) == {"clamp"})
     for key, (name, texture) in pictures.items():
         to_picture(texture).save(picture := Path(f"{start}_{name}.png"))
-        lines.append(f"{key} {clamp}{picture.name}")
+        # A name that starts with "-" would be an option.
+        line = clamp + "./" * picture.name.startswith("-") + picture.name
+        lines.append(f"{key} {line}")
         if key == "map_Kd" and material.alpha_mode != "opaque" and texture.shape[-1] == 4:
-            lines.append(f"map_d {picture.name}")
+            lines.append(f"map_d {line}")
     return lines

@@ -5,17 +5,20 @@ polygons and faces that differ in their attributes.
 """
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from diffops.render.mesh import Material, Mesh
-from diffops.render.mesh_files import mtl
+from diffops.render.mesh_files import mtl, obj_fitting
 from diffops.render.mesh_files.beside import decode
 from diffops.render.mesh_files.mtl_textures import Mapping
 from diffops.render.mesh_files.polygons import require_within, triangulate
 
+# The fields that it holds only from 0 to 1.
+BOUNDED = "colors", "alpha", "base_color_texture", "metallic_roughness_texture", "normal_texture"
 _ABSENT = 2**62
 
 
@@ -62,21 +65,15 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
         # A material shows its textures only on faces with UVs, so those without get a copy.
         used, mesh.face_materials = np.unique(2 * face_materials + has_uv, return_inverse=True)
         library, by_number = mtl.Library(libraries, file), {i: name for name, i in names.items()}
-        found = list(map(library.material, [by_number[i // 2] for i in used], used % 2))
+        read_material = partial(library.material, colored=mesh.colors is not None)
+        found = list(map(read_material, [by_number[i // 2] for i in used], used % 2))
         is_missing = np.array([material is None for material, _ in found], bool)
         mesh.face_materials[is_missing[mesh.face_materials]] = -1
         mesh.materials = [material or Material() for material, _ in found]
         for place, (_, mapping) in enumerate(found):
             if mapping != Mapping():
-                _move_uv(mesh, mesh.face_materials == place, mapping)
+                obj_fitting.move_uv(mesh, mesh.face_materials == place, mapping)
     return mesh
-
-
-def _move_uv(mesh: Any, faces: np.ndarray, mapping: Mapping) -> None:
-    """Those faces get rows of their own, since other materials may share the present ones."""
-    rows, places = np.unique(mesh.uv_faces[faces], return_inverse=True)
-    mesh.uv_faces[faces] = len(mesh.uv) + places.reshape(-1, 3)
-    mesh.uv = np.concatenate([mesh.uv, mesh.uv[rows] * mapping.scale + mapping.offset])
 
 
 def _table(rows: list[list[float]], width: int, fill: float) -> np.ndarray:
@@ -94,13 +91,10 @@ def _attribute(what: str, values: np.ndarray, faces: np.ndarray) -> tuple[Any, A
 
 
 def write(file: Path, mesh: Mesh) -> None:
+    obj_fitting.fit(mesh)
     names = mtl.write(file.with_suffix(".mtl"), mesh.materials)
-    (uv, uv_faces), (colors, color_faces) = mesh.attribute("uv"), mesh.attribute("colors")
-    normals, normal_faces = mesh.attribute("normals")
-    rows = mesh.points
-    if colors is not None:
-        rows = np.pad(rows, [(0, 0), (0, 3)])
-        rows[mesh.faces, 3:] = colors[color_faces, :3].clip(0, 1)
+    (uv, uv_faces), (normals, normal_faces) = mesh.attribute("uv"), mesh.attribute("normals")
+    rows = mesh.points if mesh.colors is None else np.c_[mesh.points, mesh.colors.clip(0, 1)]
     corner = "%d//%d" if uv is None else "%d/%d/%d"
     corners = np.stack([mesh.faces, *([] if uv is None else [uv_faces]), normal_faces], -1) + 1
     with file.open("w", encoding="utf-8") as stream:

@@ -17,6 +17,7 @@ from diffops.render.mesh_files.beside import decode, read_texture, to_bytes
 from diffops.render.mesh_files.polygons import triangulate
 from diffops.render.mesh_files.tidying import no_faces
 
+BOUNDED = "colors", "base_color", "base_color_texture"  # It holds these only from 0 to 1.
 _TYPES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32"
 _CODES = dict(zip(f"{_TYPES} double float64".split(), "bbBBhhHHiiIIffdd", strict=True))
 
@@ -67,9 +68,12 @@ def _parse(header: list[list[str]], body: bytes) -> dict[str, dict[str, Any]]:
             raise ValueError("it is cut short: it has fewer rows than its header counts.")
         raw = parse(header, b"\n".join(rows))
     else:
+        # trimesh takes each list of a binary file to be as long as the first.
         try:
             raw = parse(header, body)
-        except ValueError:  # trimesh needs a binary file's polygons to be all of one size.
+        except (ValueError, IndexError):
+            raw = None
+        if raw is None or not all(_has_even_lists(x["data"]) for x in raw.values() if x["length"]):
             raw = parse(
                 [header[0], ["format", "ascii", "1.0"], *header[2:]], _to_text(header, body)
             )
@@ -78,6 +82,11 @@ def _parse(header: list[list[str]], body: bytes) -> dict[str, dict[str, Any]]:
         for name, element in raw.items()
         if element["length"]
     }
+
+
+def _has_even_lists(rows: Any) -> bool:
+    counts = (rows[key]["f0"] for key in rows.dtype.names if rows.dtype[key].names)
+    return all((x == x[0]).all() for x in counts)
 
 
 def _to_text(header: list[list[str]], body: bytes) -> bytes:
@@ -141,6 +150,9 @@ def _point_colors(mesh: Mesh) -> np.ndarray:
             found *= to_linear(colors[color_faces[own], :3])
         if uv is not None and material.base_color_texture is not None:
             texels = material.base_color_texture[..., :3]
-            found *= to_linear(texture(texels, uv[uv_faces[own]], wrap=material.wrap[0]))
+            shown = texture(
+                texels, uv[uv_faces[own]], filter=material.filter, wrap=material.wrap[0]
+            )
+            found *= to_linear(shown)
         linear[mesh.faces[own]] = found
     return to_srgb(linear).numpy()

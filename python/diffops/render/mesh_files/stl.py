@@ -10,6 +10,8 @@ from diffops.render.mesh import Mesh
 from diffops.render.mesh_files.beside import decode
 from diffops.render.mesh_files.tidying import weld
 
+BOUNDED = ()  # The fields that it holds only from 0 to 1.
+
 
 def read(file: Path, data: bytes, materials: bool) -> Mesh:
     count = int.from_bytes(data[80:84], "little")
