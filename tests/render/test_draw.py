@@ -168,13 +168,23 @@ def test_the_nearest_filter_keeps_texels_square_and_averages_far_ones(device, rn
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_pictures_whole_numbers_are_colours(device, rng, dtype):
     def draw(texels, colors, radiance, background):
-        mesh = wall(base_color_texture=texels, wrap="clamp").replace(colors=colors)
+        mesh = wall(base_color_texture=texels).replace(colors=colors)
         options = {"lights": EnvironmentLight(radiance), "background": background}
         return render.draw(mesh, CAMERA[0], render.orthographic(6), 4, 4, **options).numpy()
 
     white = np.iinfo(dtype).max
     arrays = [rng.integers(0, white, x, dtype) for x in [(2, 2), (4, 4), (6, 2, 2, 3), 3]]
     assert_close(draw(*arrays), draw(*(x / white for x in arrays)), 1e-5)
+
+
+@pytest.mark.parametrize("axis", range(2))
+def test_a_texture_that_repeats_along_one_axis_has_no_seam(device, rng, axis):
+    texels, pictures = rng.random((4, 4, 3)), []
+    for wrap in ["repeat"] * 2, np.roll(["repeat", "clamp"], axis).tolist():
+        mesh = wall(base_color_texture=texels, wrap=wrap)
+        mesh.uv[:, axis] += 0.5
+        pictures.append(render.draw(mesh, *CAMERA, 16, 16, lights=AmbientLight()).numpy())
+    assert_close(*pictures, 1e-5)
 
 
 def test_a_normal_map_is_reversed_from_behind(device):
@@ -272,5 +282,7 @@ def test_mistakes_are_named():
         render.draw(wall(), *CAMERA, 2, 2, background=np.ones((3, 3, 3)))
     with refused("`radiance` must be a cube map.*not a panorama"):
         render.draw(wall(), *CAMERA, 2, 2, lights=EnvironmentLight(np.ones((32, 64, 3))))
+    with refused("`wrap` must be a pair, for u and v, got 'clamp'"):
+        render.draw(wall(base_color_texture=np.ones((1, 1, 3)), wrap="clamp"), *CAMERA, 2, 2)
     with refused("`alpha_mode` must be 'opaque' or"):
         render.draw(wall(alpha_mode="glass"), *CAMERA, 2, 2)

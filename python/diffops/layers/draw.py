@@ -65,6 +65,9 @@ class Draw(CoordinateLayer):
         super().__init__(**kwargs)
         if not isinstance(mesh, render.Mesh):
             raise ValueError(f"`mesh` must be a Mesh, got {type(mesh).__name__}.")
+        for name in "normals", "uv", "colors":  # As weights, their faces could not be checked.
+            if getattr(mesh, name) is not None:
+                mesh.attribute(name)
         self.height, self.width = height, width
         self.antialias, self.cull = antialias, cull
         self.background = None if background is None else _to_floats(background).tolist()

@@ -15,7 +15,12 @@ from diffops.render._precision import cast
 from diffops.render.mesh import Material, Mesh
 
 _ANISOTROPY = 4
-_FOLDS = {"repeat": lambda t: t % 1, "mirror": lambda t: 1 - abs(t % 2 - 1), "clamp": tf.identity}
+# Into a texture that is clamped. One that repeats is doubled, to have its seam in the middle.
+_FOLDS = {
+    "repeat": lambda t: (t - 0.5) % 1 + 0.5,
+    "mirror": lambda t: 1 - abs(t % 2 - 1),
+    "clamp": tf.identity,
+}
 
 
 class Paint(NamedTuple):
@@ -169,10 +174,11 @@ def is_see_through(mesh: Mesh) -> bool:
 
 def _way_of(material: Material) -> tuple[str, ...]:
     """How it wraps u and v, and its filter."""
-    wraps = [material.wrap] * 2 if isinstance(material.wrap, str) else material.wrap
-    for wrap in wraps:
+    if len(material.wrap) != 2:
+        raise ValueError(f"A material's `wrap` must be a pair, for u and v, got {material.wrap!r}.")
+    for wrap in material.wrap:
         require_choice("wrap", wrap, tuple(_FOLDS))
-    return wraps[0], wraps[1], material.filter
+    return *material.wrap, material.filter
 
 
 def _look_up(
@@ -189,6 +195,10 @@ def _look_up(
     wrap = way[0]
     if way[0] != way[1]:  # `texture` wraps both axes alike.
         uv, wrap = tf.stack([_FOLDS[way[i]](uv[..., i]) for i in range(2)], -1), "clamp"
+        if "repeat" in way:
+            axis = way.index("repeat")
+            images = [tf.concat([x, x], -2 - axis) for x in images]
+            uv, slopes = (x * ([0.5, 1], [1, 0.5])[axis] for x in (uv, slopes))
     return texture(
         images[0] if index is None else images,
         uv,
