@@ -85,6 +85,34 @@ def test_many_frames_without_a_suffix_list_their_folder_once(tmp_path):
     assert paths == [tmp_path / f"R_{i}.PNG" for i in range(30)] and glob.call_count == 1
 
 
+def load_json(folder, **change):
+    content = {"w": 64, "h": 48, "frames": frames(), **LENS, **change}
+    (folder / "transforms.json").write_text(json.dumps(content))
+    return render.load_cameras(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "distortion"),
+    [
+        ({"distortion_params": [1, 2, 3, 0, 4, 5]}, [1, 2, 4, 5, 3]),
+        ({"k1": None, "camera_model": None, "latlong": False}, [0, -0.02, 1e-3, 0, 0]),
+        ({"camera_model": "FULL_OPENCV", "k4": 4, "k6": 6}, [0.1, -0.02, 1e-3, 0, 0, 4, 0, 6]),
+    ],
+)
+@pytest.mark.parametrize("per_frame", [False, True])
+def test_other_ways_to_write_distortion(tmp_path, change, distortion, per_frame):
+    if per_frame:
+        change = {"k1": None, "frames": [x | {"k1": 0.1} | change for x in frames()]}
+    assert load_json(tmp_path, **change).distortion.tolist() == [distortion] * 2
+
+
+def test_a_frame_may_have_its_own_angle_and_mask(tmp_path):
+    own = {"camera_angle_x": 2 * np.arctan(32 / 80), "mask_path": "masks\\m.png"}
+    cameras = load_json(tmp_path, frames=[frames()[0] | own, frames()[1]])
+    assert_close(cameras.intrinsics[:, [0, 1], [0, 1]], np.array([[80.0, 80], [50, 55]]), 1e-12)
+    assert cameras.mask_paths == [tmp_path / "masks/m.png", None]
+
+
 def write_colmap(root, binary, model=(4, "OPENCV"), values=(50, 55, 30.5, 26, 0.1, -0.02, 1e-3, 0)):
     (root / "images").mkdir()
     (folder := root / "sparse/0").mkdir(parents=True)
@@ -151,6 +179,21 @@ def test_other_lenses(tmp_path, model, values, distortion):
     ("change", "message"),
     [
         ({"camera_model": "OPENCV_FISHEYE"}, "camera model OPENCV_FISHEYE is not supported"),
+        ({"latlong": True}, "camera model latlong is not supported"),
+        ({"equirectangular": True}, "camera model equirectangular is not supported"),
+        ({"orthographic": True}, "camera model orthographic is not supported"),
+        ({"ftheta_p0": 0, "ftheta_p1": 1e-3}, "camera model ftheta is not supported"),
+        ({"distortion_params": [0, 0, 0, 1, 0, 0]}, "k4 is not supported"),
+        ({"distortion_params": [0.1] * 5}, "distortion_params must be k1, k2, k3, k4, p1, p2"),
+        ({"fl_x": None, "camera_angle_x": 39.6}, "camera_angle_x must be in radians.*got 39.6"),
+        (
+            {
+                "frames": [
+                    frames()[0] | {"transform_matrix": (np.eye(4) + np.eye(4, k=-3)).tolist()}
+                ]
+            },
+            "Is it transposed",
+        ),
         ({"frames": []}, "it has no photographs"),
         ({"frames": [{"file_path": "a"}]}, "'transform_matrix' is missing"),
         ({"frames": frames(0)}, "is no rotation and translation"),
@@ -160,10 +203,14 @@ def test_other_lenses(tmp_path, model, values, distortion):
     ],
 )
 def test_a_bad_json_file_names_the_cause(tmp_path, change, message):
-    content = {"w": 64, "h": 48, "frames": frames(), **LENS, **change}
-    (tmp_path / "transforms.json").write_text(json.dumps(content))
     with refused(message):
-        render.load_cameras(tmp_path)
+        load_json(tmp_path, **change)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_refused_model_is_named(tmp_path, binary):
+    with refused("camera model OPENCV_FISHEYE is not supported"):
+        render.load_cameras(write_colmap(tmp_path, binary, (5, "OPENCV_FISHEYE")))
 
 
 def test_a_bad_model_names_the_cause(tmp_path):

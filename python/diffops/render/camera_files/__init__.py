@@ -24,6 +24,7 @@ class Cameras(NamedTuple):
         distortion: `[N, 5]`, OpenCV's `k1, k2, p1, p2, k3`. If a camera has `k4` to `k6`, `[N, 8]`.
         image_paths: Where the file says that the photographs are.
         intrinsics: `[N, 3, 3]`, OpenCV's camera matrices, with pixel centres at whole numbers.
+        mask_paths: Each frame's `mask_path`, or None where the file names no mask.
 
     Examples:
         >>> Cameras._fields[:2]
@@ -36,13 +37,16 @@ class Cameras(NamedTuple):
     distortion: np.ndarray
     image_paths: list[Path]
     intrinsics: np.ndarray
+    mask_paths: list[Path | None]
 
 
 def load_cameras(path: str | os.PathLike[str]) -> Cameras:
     """Reads a `transforms.json`, or a COLMAP model in text or binary files.
 
     The former may be nerfstudio's, Instant NGP's or that of NeRF's synthetic scenes. Its frames
-    keep their order, and COLMAP's images are sorted by name. Fisheye lenses are refused.
+    keep their order, and COLMAP's images are sorted by name. Only pinhole cameras with OpenCV's
+    radial and tangential distortion are read. Any other model is refused, such as a fisheye, a
+    panorama or an orthographic camera.
 
     Args:
         path: The JSON file or one of the model's, or a folder that holds those, also in `sparse/0`.
@@ -84,7 +88,7 @@ def _stack(views: list[View]) -> Cameras:
         raise ValueError("it has no photographs.")
     for view in views:
         view.check()
-    paths, rotations, places, lenses = zip(*views, strict=True)
+    paths, rotations, places, lenses, mask_paths = zip(*views, strict=True)
     sizes, focals, centres, distortion = map(np.array, zip(*lenses, strict=True))
     intrinsics = np.tile(np.eye(3), (len(views), 1, 1))
     # Both formats have a pixel's corner at a whole number.
@@ -98,4 +102,5 @@ def _stack(views: list[View]) -> Cameras:
         np.float64(distortion if distortion[:, 5:].any() else distortion[:, :5]),  # type: ignore[arg-type]
         list(paths),
         intrinsics,
+        list(mask_paths),
     )

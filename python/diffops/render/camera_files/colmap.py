@@ -17,6 +17,20 @@ _MODELS = {
     4: ("OPENCV", "fx fy cx cy k1 k2 p1 p2"),
     6: ("FULL_OPENCV", "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6"),
 }
+_REFUSED = {
+    5: "OPENCV_FISHEYE",
+    7: "FOV",
+    8: "SIMPLE_RADIAL_FISHEYE",
+    9: "RADIAL_FISHEYE",
+    10: "THIN_PRISM_FISHEYE",
+    11: "RAD_TAN_THIN_PRISM_FISHEYE",
+    12: "SIMPLE_DIVISION",
+    13: "DIVISION",
+    14: "SIMPLE_FISHEYE",
+    15: "FISHEYE",
+    16: "EUCM",
+    17: "EQUIRECTANGULAR",
+}
 # A photograph's name, its camera's number, and its quaternion and translation.
 _Image = tuple[str, int, Sequence[float]]
 
@@ -45,7 +59,8 @@ def _parameters_of(model: int | str) -> list[str]:
     for number, (name, parameters) in _MODELS.items():
         if model in (number, name):
             return parameters.split()
-    raise ValueError(f"the camera model {model} is not supported. Run colmap image_undistorter.")
+    what = _REFUSED.get(model, model) if isinstance(model, int) else model
+    raise ValueError(f"the camera model {what} is not supported. Run colmap image_undistorter.")
 
 
 def _lens(model: int | str, width: int, height: int, values: Sequence[float]) -> Lens:

@@ -25,6 +25,7 @@ class View(NamedTuple):
     rotation: np.ndarray  # From the world to OpenCV's camera, for columns.
     place: np.ndarray
     lens: Lens
+    mask_path: Path | None = None
 
     def check(self) -> None:
         if not np.isfinite(np.concatenate([*self.rotation, self.place, *self.lens])).all():
