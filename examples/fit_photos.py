@@ -103,6 +103,12 @@ def main() -> None:
         help="with a transforms.json or a COLMAP model. A photograph's mask is its alpha, or the "
         "picture of its name in masks/",
     )
+    parser.add_argument(
+        "--upright",
+        choices=["cameras", "masks", "both", "neither"],
+        help="which were made for photographs turned by their EXIF orientation. It is asked for "
+        "where proportions cannot tell",
+    )
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--size", type=int, default=256, help="of the training views, in pixels")
     parser.add_argument("--output", type=Path, default=Path("out"), help="a folder (default: out)")
@@ -111,7 +117,7 @@ def main() -> None:
         parser.error("--steps must be at least 1, and --size at least 16")
     start = time.perf_counter()
     try:
-        photos = load_photos(args.folder)
+        photos = load_photos(args.folder, args.upright)
         held_out = photos[HOLD_OUT]
         if not held_out:
             raise ValueError(f"it has {len(photos)} photographs, and 4 are needed")
@@ -124,6 +130,8 @@ def main() -> None:
     fit(model, model.shots(photos, args.size), args.steps)
 
     mesh, shots = model.mesh(), model.shots(held_out, 3 * args.size // 2)
+    paint = mesh.materials[0]
+    paint.base_color_texture = tf.clip_by_value(paint.base_color_texture, 0, 1)
     drawn, truth = draw(mesh, *shots).numpy(), shots[2].numpy()[..., :4]
     either = np.maximum(drawn[..., 3], truth[..., 3]) > 0.5
     psnr = -10 * np.log10(np.mean((drawn - truth)[either, :3] ** 2))

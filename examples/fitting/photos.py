@@ -8,8 +8,19 @@ from PIL import ExifTags, Image
 
 from diffops import render
 
+from .masks import mask_finder, read_mask
+
 _LONGEST_SIDE = 1600
-_TURNS = {6: -90, 8: 90}  # By EXIF's orientation: the degrees that set a photograph upright.
+# By EXIF's orientation: what sets a photograph upright.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Photo(NamedTuple):
@@ -56,59 +67,62 @@ class Photo(NamedTuple):
         return camera, np.concatenate([found * inside, inside], -1, dtype=np.float32)
 
 
-def load_photos(folder: Path) -> list[Photo]:
-    cameras, photos = render.load_cameras(folder), []
+def load_photos(folder: Path, upright: str | None = None) -> list[Photo]:
+    cameras, find_mask, photos = render.load_cameras(folder), mask_finder(), []
     for i, path in enumerate(cameras.image_paths):
         size, intrinsics = cameras.sizes[i, ::-1], cameras.intrinsics[i]
-        pixels = read_photo(path, tuple(size.tolist()))
-        pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        mask_path = cameras.mask_paths[i] or find_mask(path)
+        pixels = read_photo(path, mask_path, tuple(size.tolist()), upright)
         view = cameras.views[i].astype(np.float64)
         lens = np.diag(intrinsics)[:2] / size, (intrinsics[:2, 2] + 0.5) / size
         photos.append(Photo(pixels, view, *lens, cameras.distortion[i]))
     return photos
 
 
-def read_photo(path: Path, size: tuple[int, int]) -> Image.Image:
+def read_photo(
+    path: Path, mask_path: Path | None, size: tuple[int, int], upright: str | None = None
+) -> Image.Image:
     """With its mask as its alpha, and turned as its camera of that width and height has it.
 
-    A phone stores an upright photograph on its side, and only some programs turn it.
+    A phone stores a photograph as its sensor lay, and only some programs turn it. Where proportions
+    cannot tell, `upright` says which were made for the turned one: "cameras", "masks", "both" or
+    "neither".
     """
     with Image.open(path) as stored:
-        turn = _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1), 0)
         pixels = stored.convert("RGBA")
-    if file := _find_mask(path):
-        mask = _turned(_read_mask(file), -turn, pixels.size, file, "photograph")
-        pixels.putalpha(mask.resize(pixels.size))
-    least, greatest = pixels.getchannel("A").getextrema()
-    if least == 255:
+        if stored.mode.startswith("I"):  # Pillow clips 16 bits of grey at 255.
+            pixels = Image.fromarray((np.asarray(stored) >> 8).astype(np.uint8)).convert("RGBA")
+        orientation: int = stored.getexif().get(ExifTags.Base.Orientation, 1)
+    if not mask_path and not np.ptp(np.asarray(pixels.getchannel("A"))):
         raise ValueError(
-            f"{path} has no mask: give it alpha, or put masks/{path.stem}.png beside its folder"
+            f"{path} has no mask: give it alpha that outlines the object, or put "
+            f"masks/{path.stem}.png beside its folder"
         )
-    if greatest == 0:
+
+    def is_upright(other: tuple[int, int], what: str) -> bool:
+        sizes = [pixels.size]
+        if orientation in _TURNS:
+            sizes.append(pixels.size[::-1] if orientation > 4 else pixels.size)
+        fits = [abs(width / height * other[1] / other[0] - 1) <= 0.02 for width, height in sizes]
+        if not any(fits):
+            raise ValueError(f"{path} is {pixels.size} pixels, but its {what} has {other}")
+        if sum(fits) == 1:
+            return not fits[0]
+        if upright is None:
+            raise ValueError(
+                f"{path} has EXIF orientation {orientation}, and its proportions do not tell "
+                f"whether its {what} is for the stored picture or the upright one. Say which are "
+                "for the upright one: --upright cameras, masks, both or neither"
+            )
+        return upright in ("both", "cameras" if what == "camera" else "masks")
+
+    mask = read_mask(mask_path or path)
+    if mask_path and is_upright(mask.size, f"mask {mask_path}"):
+        mask = mask.transpose(_TURNS[{6: 8, 8: 6}.get(orientation, orientation)])
+    pixels.putalpha(mask.resize(pixels.size))
+    if is_upright(size, "camera"):
+        pixels = pixels.transpose(_TURNS[orientation])
+    pixels.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    if np.asarray(pixels.getchannel("A")).max() <= 127:
         raise ValueError(f"the mask of {path} is empty")
-    return _turned(pixels, turn, size, path, "camera")
-
-
-def _find_mask(path: Path) -> Path | None:
-    folders = [x / name for x in path.parents[:2] for name in ("masks", "mask")]
-    names = f"{path.name}.png", f"{path.stem}.png", path.name
-    return next((x / name for x in folders for name in names if (x / name).is_file()), None)
-
-
-def _read_mask(file: Path) -> Image.Image:
-    """A picture whose white may be 1, or a cut-out."""
-    with Image.open(file) as picture:
-        mask = np.asarray(picture.convert("RGBA").getchannel("A"), float)
-        if mask.min() == 255:
-            mask = np.asarray(picture.convert("RGB"), float).max(-1)
-    return Image.fromarray(np.uint8(255 * mask / max(mask.max(), 1)))
-
-
-def _turned(
-    picture: Image.Image, turn: int, size: tuple[int, int], file: Path, other: str
-) -> Image.Image:
-    """Turns it by that many degrees, if that gives it the proportions of `size`."""
-    for turned in (picture.rotate(x, expand=True) for x in (0, turn)):
-        if abs(turned.width / turned.height * size[1] / size[0] - 1) <= 0.02:
-            return turned
-    raise ValueError(f"{file} is {picture.size} pixels, but its {other} has {size}")
+    return pixels
