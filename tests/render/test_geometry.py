@@ -1,5 +1,8 @@
 """Normals, the mesh losses, LargeSteps and spherical harmonics, against trimesh and SciPy."""
 
+import copy
+
+import keras
 import numpy as np
 import pytest
 import scipy
@@ -96,6 +99,35 @@ def test_a_bad_index_is_loud(device, function):
             compiled(points, faces)
 
 
+@every
+def test_gradients_in_a_vectorized_map_over_faces(device, rng, function):
+    meshes = bumpy(rng, 0), bumpy(rng, 0)
+    points = tf.constant(np.float32([x.vertices for x in meshes]))
+    faces = tf.constant(np.int32([meshes[0].faces, meshes[1].faces[::-1]]))
+
+    def gradient(mesh):
+        with tf.GradientTape() as tape:
+            tape.watch(mesh[0])
+            result = function(*mesh)
+        return tape.gradient(result, mesh[0])
+
+    found = tf.vectorized_map(gradient, (points, faces), fallback_to_while_loop=False)
+    assert_close(found.numpy(), np.stack([*map(gradient, zip(points, faces, strict=True))]), 2e-5)
+
+
+def test_each_mesh_may_have_its_own_target_length(run, rng):
+    meshes, targets = (bumpy(rng), bumpy(rng)), np.array([0.2, 0.9])
+    points, faces = np.stack([x.vertices for x in meshes]), np.int32(meshes[0].faces)
+    errors = np.stack([x.edges_unique_length for x in meshes]) - targets[:, None]
+    found, _, gradient = run.with_gradients(
+        lambda x, target: render.edge_length_loss(x, faces, target), points, targets, grad=1.0
+    )
+    assert_close(found, np.array(np.mean(errors**2)), 1e-11)
+    assert_close(gradient, -errors.mean(1), 1e-11)
+    with refused(r"`target_length` must be one number, or one for each mesh, got shape \(3,\)"):
+        render.edge_length_loss(points, faces, [1, 2, 3])
+
+
 def test_winding_does_not_change_normal_consistency(rng):
     mesh = bumpy(rng)
     faces = np.where(rng.random((len(mesh.faces), 1)) < 0.5, mesh.faces, mesh.faces[:, ::-1])
@@ -132,6 +164,62 @@ def test_large_steps_takes_a_large_mesh_on_a_map():
     shape = render.LargeSteps(np.array(ball.vertices) + 5e6, ball.faces)
     shape.variable.assign_add(np.full((163_842, 3), 0.5))
     assert_close(shape.points().numpy() - 5e6, ball.vertices + 0.5, 1e-4)
+
+
+def test_large_steps_keeps_far_off_points_and_takes_none(rng):
+    mesh = bumpy(rng)
+    points = 0.1 * np.array(mesh.vertices) + [6e4, 3e4, 100]
+    assert (render.LargeSteps(points, mesh.faces).points().numpy() == points).all()
+    assert render.LargeSteps(mesh.vertices, mesh.faces).points().dtype == tf.float32
+    assert render.LargeSteps(points[:0], mesh.faces[:0]).points().shape == (0, 3)
+
+
+def test_large_steps_has_a_gradient_through_a_gather(device, rng):
+    mesh = bumpy(rng)
+    shape = render.LargeSteps(mesh.vertices, mesh.faces, 0)
+
+    @tf.function
+    def gradient():
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(shape.variable)
+            chosen = tf.gather(shape.points(), [1, 5])
+        return tape.gradient(chosen, shape.variable)
+
+    assert gradient().numpy().tolist() == [[i in (1, 5)] * 3 for i in range(42)]
+
+
+def test_large_steps_trains_and_is_saved_with_a_keras_model(device, rng, tmp_path):
+    mesh = bumpy(rng)
+
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.steps = render.LargeSteps(mesh.vertices, mesh.faces)
+
+        def call(self, x):
+            return x[:, None] * self.steps.points()
+
+    model, other, x = Model(), Model(), np.ones((1, 1), np.float32)
+    model.compile(keras.optimizers.SGD(63.0), "mse")  # One step reaches a shifted copy.
+    model.fit(x, mesh.vertices[None] + 1, verbose=0)
+    assert not model.jit_compile
+    model.save_weights(tmp_path / "a.weights.h5")
+    other(x)
+    other.load_weights(tmp_path / "a.weights.h5")
+    assert_close(other.steps.points().numpy(), mesh.vertices + 1, 2e-5)
+
+
+def test_large_steps_trains_and_is_saved_with_a_module(rng, tmp_path):
+    mesh, module, other = bumpy(rng), tf.Module(), tf.Module()
+    module.steps, other.steps = (render.LargeSteps(mesh.vertices, mesh.faces) for _ in "ab")
+    keras.optimizers.SGD(1.0).apply([-tf.ones([42, 3])], module.trainable_variables)
+    tf.train.Checkpoint(other).read(
+        tf.train.Checkpoint(module).write(tmp_path / "a")
+    ).assert_consumed()
+    twin = copy.deepcopy(other.steps)
+    twin.weights[0].assign(tf.zeros([42, 3]))
+    assert_close(twin.points().numpy(), np.array(mesh.vertices), 1e-7)
+    assert_close(other.steps.points().numpy(), mesh.vertices + 1, 2e-5)
 
 
 def test_spherical_harmonics_match_scipy(run, rng):

@@ -59,8 +59,11 @@ class Faces:
         spare = each * tf.cast(self.count, tf.int64)
         rows = tf.where(indices < each, indices + each * meshes[:, None, None], spare + 1)
         self.corners = tf.reshape(tf.where(is_real, rows, spare), [-1, 3])
-        flat = tf.reshape(tf.broadcast_to(points, self.shape), [-1, 3])
-        self.points = tf.concat([flat, tf.constant([[0] * 3, [np.nan] * 3], flat.dtype)], 0)
+        flat = tf.reshape(tf.broadcast_to(points, self.shape), [-1])
+        spares = tf.constant([0] * 3 + [np.nan] * 3, flat.dtype)
+        # The reshape makes a gather's gradient dense. Concat would split a sparse one into parts
+        # whose sizes depend on the indices.
+        self.points = tf.reshape(tf.concat([flat, spares], 0), [-1, 3])
         self.mesh_of_face = tf.repeat(meshes, sides)
         self.mesh_of_point = tf.repeat(meshes, each)
 

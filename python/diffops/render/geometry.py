@@ -65,7 +65,7 @@ def edge_length_loss(
     Args:
         points: As for `vertex_normals`.
         faces: Likewise.
-        target_length: One number, in the points' units.
+        target_length: One number, or `[B]` with one for each mesh, in the points' units.
         name: A name for the ops.
 
     Returns:
@@ -79,8 +79,15 @@ def edge_length_loss(
         mesh = Faces(points, faces)
         edges = mesh.edges()
         target = tf.cast(tf.convert_to_tensor(target_length, dtype_hint=mesh.dtype), mesh.dtype)
-        errors = tf.square(_length(mesh.between(edges.start, edges.end)) - target)
+        batch = mesh.static_shape[:-2]
+        if not any(target.shape.is_compatible_with(x) for x in ([], [1], batch)):
+            raise ValueError(
+                f"`target_length` must be one number, or one for each mesh, got shape "
+                f"{target.shape} for meshes of shape {mesh.static_shape}."
+            )
         meshes = tf.gather(mesh.mesh_of_face, edges.face)
+        targets = tf.gather(tf.broadcast_to(target, [mesh.count]), meshes)
+        errors = tf.square(_length(mesh.between(edges.start, edges.end)) - targets)
         return mesh.mean(errors, edges.is_first & edges.is_real, meshes)
 
 
