@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import trimesh
 
 from diffops import layers, render
@@ -20,6 +21,15 @@ class Painter(keras.Layer):
 
     def call(self, fragments, features):
         return self.dense(render.interpolate(features, fragments.faces, fragments))
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class LatePainter(keras.Layer):
+    def build(self, fragments_shape):
+        self.painter = Painter()
+
+    def call(self, fragments, features):
+        return self.painter(fragments, features)
 
 
 def cameras(rng, count=8):
@@ -78,6 +88,26 @@ def test_a_pictures_bytes_and_an_array_as_background_reload(device, rng, tmp_pat
     found = keras.saving.load_model(tmp_path / "model.keras")(x).numpy()
     assert_close(found, render.draw(mesh, *x, 8, 8, **options).numpy(), 1e-5)
     assert_close(found[0, 0, 0], np.array([1, 0.2, 0, 0]), 1e-6)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_layers_made_in_a_shaders_build_are_float32(device, rng, mixed_precision, symbolic):
+    shader, x, policy = LatePainter(), shader_inputs(rng), keras.config.dtype_policy()
+    layer = layers.Shade(shader, 12, 12, background=0)
+    shaded = (model_of(layer, x) if symbolic else layer)(x)
+    features = render.interpolate(POINTS, FACES, render.fragments(*x[:2], 12, 12)).numpy()
+    assert_close(shaded.numpy(), features @ shader.painter.dense.kernel.numpy(), 1e-5)
+    assert keras.config.dtype_policy() == policy
+
+
+@pytest.mark.parametrize("kind", [np.array, np.float32, tf.constant])
+@pytest.mark.parametrize("shape", [(), (3,), (4, 4, 3)])
+def test_a_shaders_background_reloads(rng, tmp_path, kind, shape):
+    x, background = shader_inputs(rng), kind(rng.random(shape).tolist())
+    model = model_of(layers.Shade(LatePainter(), 4, 4, background=background), x)
+    expected = model(x).numpy()
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras")(x).numpy(), expected, 0)
 
 
 def test_a_field_that_is_not_there_cannot_be_trained():

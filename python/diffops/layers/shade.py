@@ -1,6 +1,7 @@
 """Deferred shading as a layer."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -77,7 +78,8 @@ class Shade(CoordinateLayer):
         def shader(found: Fragments) -> Any:
             # Keras refuses an argument that holds both tensors and numbers.
             offset = found.offset and tuple(map(tf.constant, found.offset))
-            return self.shader(found._replace(offset=offset), *rest)
+            with _new_layers_unmixed():
+                return self.shader(found._replace(offset=offset), *rest)
 
         options: dict[str, Any] = {
             "background": self.background,
@@ -104,3 +106,15 @@ def _leave_mixed_precision(layer: keras.Layer) -> None:
         layer.dtype_policy = layer.variable_dtype
     for inner in inner_layers(layer):
         _leave_mixed_precision(inner)
+
+
+@contextlib.contextmanager
+def _new_layers_unmixed() -> Iterator[None]:
+    """A layer that is made in another's `build` takes this thread's global policy."""
+    policy = keras.config.dtype_policy()
+    if policy.compute_dtype != policy.variable_dtype:
+        keras.config.set_dtype_policy(policy.variable_dtype)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
