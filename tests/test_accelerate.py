@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras.layers import Conv1D, Dense
 
 import diffops
-from tests.support import TOLERANCES, assert_all_close, assert_close, randomise
+from tests.support import TOLERANCES, assert_all_close, assert_close, ops_of, randomise
 
 CLOSE = TOLERANCES["float32"]
 
@@ -120,6 +120,76 @@ def test_frozen_layers_and_weights_stay_frozen_and_can_thaw():
     fast.trainable = False  # TensorFlow ignores an assignment of the present value.
     fast.trainable = True
     assert len(fast.trainable_weights) == len(fast.weights)
+
+
+@pytest.mark.parametrize("changed", [0, 1, 2])
+def test_copies_share_what_a_layer_adapts_or_loads(rng, tmp_path, changed):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Normalization(), Dense(3)])
+    fast = diffops.accelerate(model)
+    models, (kernel, bias) = [model, fast, diffops.restore(fast)], model.layers[1].get_weights()
+    x = rng.normal(3, 5, (64, 4)).astype(np.float32)
+
+    def check(samples):
+        expected = (x - samples.mean(0)) / samples.std(0) @ kernel + bias
+        assert_all_close([each(x).numpy() for each in models], [expected] * 3, CLOSE)
+
+    models[changed].layers[0].adapt(x)
+    check(x)
+    model.save_weights(tmp_path / "model.weights.h5")
+    models[changed].layers[0].adapt(x[:8])
+    check(x[:8])
+    models[changed].load_weights(tmp_path / "model.weights.h5")
+    check(x)
+
+
+def test_a_copy_shares_a_vocabulary():
+    lookup = keras.layers.IntegerLookup(max_tokens=4, output_mode="one_hot", pad_to_max_tokens=True)
+    model = keras.Sequential([keras.Input((1,), dtype="int64"), lookup, Dense(3)])
+    fast, words = diffops.accelerate(model), np.array([[7], [7], [3]])
+    lookup.adapt(words)
+    assert_close(fast(words).numpy(), model.layers[1].kernel.numpy()[[1, 1, 2]], CLOSE)
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_both_models_freeze_and_thaw_together(x, changed):
+    norm = keras.layers.BatchNormalization(epsilon=3.0)
+    inner = keras.Sequential([keras.Input((12, 4)), Dense(4)])
+    model = keras.Sequential([keras.Input((12, 4)), norm, inner])
+    model.trainable = False
+    models, (kernel, bias) = [model, diffops.accelerate(model)], inner.get_weights()
+    models[changed].trainable = True
+    assert [len(each.trainable_weights) for each in models] == [4, 4]
+    assert all(layer.trainable for each in models for layer in layers_of(each))
+    models[changed].trainable = False
+    for each in models:
+        assert_close(each(x, training=True).numpy(), x / 2 @ kernel + bias, CLOSE)
+    assert not norm.moving_mean.numpy().any()
+
+
+@pytest.mark.parametrize("make", [lambda: Dense(3), lambda: Conv1D(3, 1)])
+def test_a_copy_follows_its_original_into_lora(rng, x, tmp_path, make):
+    model = keras.Sequential([keras.Input((12, 4)), layer := make()])
+    fast, kernel = diffops.accelerate(model), layer.kernel.numpy()
+    layer.enable_lora(2)
+    layer.lora_kernel_b.assign(rng.standard_normal((2, 3)))
+    expected = x @ (kernel + layer.lora_kernel_a.numpy() @ layer.lora_kernel_b.numpy())
+    stock = diffops.restore(fast)
+    fast.save(tmp_path / "fast.keras")
+    for each in fast, stock, keras.saving.load_model(tmp_path / "fast.keras"):
+        assert_close(each(x).numpy(), expected, CLOSE)
+    for each in fast, stock:
+        assert list(map(id, each.trainable_weights)) == list(map(id, model.trainable_weights))
+
+
+@pytest.mark.parametrize("inputs", [[], [(12, 4)]])
+def test_rematerialization_carries_over(x, inputs):
+    with keras.RematScope(mode="full"):
+        layers = [Conv1D(4, 3), keras.layers.LayerNormalization(), Dense(2)]
+    model = keras.Sequential([*map(keras.Input, inputs), *layers])
+    fast = diffops.accelerate(model)
+    fast(x)
+    for layer in fast.layers:
+        assert "IdentityN" in ops_of(layer, x)  # It marks the gradient that computes again.
 
 
 def test_dtype_policies_outlast_the_global_one(device, mixed_precision, x):

@@ -28,7 +28,13 @@ def rebuild(model: keras.Model, convert: Callable[[Any], Any]) -> keras.Model:
         outputs = model._run_through_graph(model.input, operation_fn=convert)
         result = keras.Model(model.input, outputs, name=model.name)
     result._trainable = model.trainable  # The setter would overwrite each layer's own flag.
+    carry_remat(model, result)
     return result
+
+
+def carry_remat(layer: keras.Layer, copy: keras.Layer) -> None:
+    """Gives the copy the `keras.RematScope` in which the layer was made."""
+    copy._remat_mode = layer._remat_mode
 
 
 def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -36,12 +42,56 @@ def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers(include_self=False, recursive=False)
 
 
+class _Links:
+    """A layer's hook for assignments, which repeats them on the layers that are linked to it."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self.layer, self.is_assigning = layer, False
+        self.others: list[tuple[_Links, Callable[[str], bool]]] = []
+
+    def __call__(self, name: str, value: Any) -> tuple[str, Any]:
+        if not isinstance(getattr(type(self.layer), name, None), property):  # That assigns in turn.
+            self.is_assigning = True
+            try:
+                for other, is_shared in self.others:
+                    if is_shared(name) and not other.is_assigning:
+                        with unlocked(other.layer):
+                            setattr(other.layer, name, value)
+            finally:
+                self.is_assigning = False
+        return name, value
+
+
+def _link(first: keras.Layer, second: keras.Layer, is_shared: Callable[[str], bool]) -> None:
+    """From now on, an assignment to a shared attribute of either layer goes to both."""
+    one, other = (vars(x).setdefault("_setattr_hook", _Links(x)) for x in (first, second))
+    one.others.append((other, is_shared))
+    other.others.append((one, is_shared))
+
+
+def share_training(layer: keras.Layer, copy: keras.Layer) -> None:
+    """Makes two layers on the same weights freeze, thaw and gain LoRA together."""
+
+    def is_shared(name: str) -> bool:
+        return name == "_trainable" or name.startswith("lora_")
+
+    with unlocked(copy):
+        for name in filter(is_shared, vars(layer)):
+            setattr(copy, name, getattr(layer, name))
+    _link(layer, copy, is_shared)
+
+
 def twin(layer: keras.Layer) -> keras.Layer:
-    """A layer with the same weights, inner layers and settings, that is in no model's graph yet."""
+    """The same layer in all but its `input` and `output`: it is in no model's graph yet.
+
+    Layers keep state outside their weights, such as a vocabulary, so the two share every attribute.
+    """
     kind: Any = type(layer)
     copy = kind.__new__(kind)
     wrappers = {name: x for name, x in vars(copy).items() if callable(x)}  # Bound to the copy.
     vars(copy).update(vars(layer), **wrappers, _inbound_nodes=[], _outbound_nodes=[])
+    vars(copy).pop("_setattr_hook", None)
+    _link(layer, copy, lambda name: True)
     return copy
 
 
@@ -82,11 +132,13 @@ def rename_on_loading(model: keras.Model, names: Mapping[str, str]) -> None:
 @contextlib.contextmanager
 def unlocked(layer: keras.Layer) -> Iterator[None]:
     """Lets a built layer add weights."""
+    was_locked = layer._tracker.locked
     layer._tracker.unlock()
     try:
         yield
     finally:
-        layer._tracker.lock()
+        if was_locked:
+            layer._tracker.lock()
 
 
 def disable_autocast(variable: keras.Variable) -> None:

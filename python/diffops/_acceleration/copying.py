@@ -40,6 +40,8 @@ def rebuild(
         result.dtype_policy = model.dtype_policy
         result.activity_regularizer = model.activity_regularizer
         accept_released_names(result)
+        if model.built or model.weights:
+            _keras.share_training(model, result)
         return result
 
     return rebuild_model(root, "")
@@ -120,6 +122,7 @@ def _remake(layer: keras.Layer, wanted: type[keras.Layer], stock: Any) -> keras.
     }
     replacement = wanted(**arguments, dtype=layer.dtype_policy)
     replacement.supports_masking = layer.supports_masking
+    _keras.carry_remat(layer, replacement)
     if layer.built:
         _build_on_weights_of(layer, replacement)
     return replacement
@@ -127,12 +130,14 @@ def _remake(layer: keras.Layer, wanted: type[keras.Layer], stock: Any) -> keras.
 
 def _build_on_weights_of(layer: keras.Layer, replacement: keras.Layer) -> None:
     flags = [(weight, weight.trainable) for weight in layer.weights]
-    vars(replacement)["add_weight"] = lambda *, name, **_: getattr(layer, name)
+    stored = {"kernel": _keras.stored_kernel(layer)} if getattr(layer, "lora_rank", None) else {}
+    vars(replacement)["add_weight"] = lambda *, name, **_: stored.get(name, getattr(layer, name))
     try:
         # A layer can only ever unfreeze the weights that were trainable when it got them.
         for weight, _ in flags:
             weight.trainable = True
         replacement.build_from_config(layer.get_build_config())
+        _keras.share_training(layer, replacement)
     finally:
         del vars(replacement)["add_weight"]
         for weight, trainable in flags:
@@ -144,6 +149,8 @@ def _left(layer: keras.Layer) -> keras.Layer:
     if layer.built or layer.weights:
         return _keras.twin(layer)
     try:  # Lets each model be built for its own inputs.
-        return type(layer).from_config(layer.get_config())
+        copy = type(layer).from_config(layer.get_config())
     except (NotImplementedError, TypeError, ValueError):
         return layer
+    _keras.carry_remat(layer, copy)
+    return copy

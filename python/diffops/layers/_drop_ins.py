@@ -18,6 +18,11 @@ def drop_lora_arguments(arguments: dict[str, Any]) -> None:
             refuse_lora(name)
 
 
+def without_lora(config: dict[str, Any]) -> dict[str, Any]:
+    """An accelerated copy follows its original into LoRA, and Keras saves the merged kernel."""
+    return {name: value for name, value in config.items() if not name.startswith("lora_")}
+
+
 def split_activation(activation: Callable[[Any], Any]) -> tuple[str | None, Callable[[Any], Any]]:
     """Returns the name of what an op can fuse, and the function to apply after the op."""
     for name in ACTIVATIONS:

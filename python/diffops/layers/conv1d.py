@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from diffops.layers._convolutions import convolve
-from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, without_lora
 from diffops.layers._masking import MaskedConvolution
 from diffops.ops._arguments import require_choice
 from diffops.ops.conv1d.function import ALGORITHMS, to_step
@@ -66,4 +66,4 @@ class Conv1D(MaskedConvolution, keras.layers.Conv1D):
         refuse_lora("enable_lora")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "algorithm": self.algorithm}
+        return {**without_lora(super().get_config()), "algorithm": self.algorithm}

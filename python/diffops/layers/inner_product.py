@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops import _keras
-from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora
+from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, without_lora
 from diffops.layers._hosts import TensorFlowLayer
 from diffops.layers._products import multiply, multiply_bytes
 from diffops.ops._arguments import TensorLike
@@ -101,6 +101,9 @@ class InnerProduct(TensorFlowLayer, keras.layers.Dense):
 
     def enable_lora(self, *args: Any, **kwargs: Any) -> None:
         refuse_lora("enable_lora")
+
+    def get_config(self) -> dict[str, Any]:
+        return without_lora(super().get_config())
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         super().save_own_variables(store)
