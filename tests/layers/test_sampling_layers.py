@@ -113,3 +113,18 @@ def test_level_shapes_that_differ_within_a_batch_are_refused(run, rng):
     else:
         with refused("`level_shapes`"):
             run(attend, differing)
+
+
+@pytest.mark.parametrize("name", ["sampling_offsets", "attention_weights"])
+def test_a_projection_of_many_queries_has_its_activity_penalty(run, rng, name):
+    query, layer = rng.standard_normal((1, 4096, 4), np.float32), DeformableAttention(1, 1, 2)
+    layer.build(query.shape, (1, 4, 4))
+    randomise(layer, rng)
+    getattr(layer, name).activity_regularizer = keras.regularizers.L2(1.0)
+
+    def penalty(q):
+        layer(tf.ensure_shape(q, query.shape), [tf.ones([1, 2, 2, 4])], tf.zeros([1, 4096, 2]))
+        return tf.add_n(layer.losses)
+
+    kernel, bias = getattr(layer, name).get_weights()
+    assert_close(run(penalty, query), np.sum((np.float64(query) @ kernel + bias) ** 2), 2e-5)

@@ -24,8 +24,8 @@ def _is_large_under_xla(inputs: tf.Tensor) -> bool:
 
 def project_both(first: "Projection", second: "Projection", inputs: tf.Tensor) -> list[tf.Tensor]:
     """Both have a bias. On many rows, one product in the type of the first is faster."""
-    is_quantized = first.quantization_mode or second.quantization_mode
-    if is_quantized or is_portable() or not _is_large_under_xla(inputs):
+    needs_own_call = any(x.quantization_mode or x.activity_regularizer for x in (first, second))
+    if needs_own_call or is_portable() or not _is_large_under_xla(inputs):
         return [first(inputs), second(inputs)]
     both = first(inputs, beside=[tf.convert_to_tensor(x) for x in (second.kernel, second.bias)])
     one, other = tf.split(both, [first.units, second.units], -1)
