@@ -128,3 +128,25 @@ def test_a_projection_of_many_queries_has_its_activity_penalty(run, rng, name):
 
     kernel, bias = getattr(layer, name).get_weights()
     assert_close(run(penalty, query), np.sum((np.float64(query) @ kernel + bias) ** 2), 2e-5)
+
+
+@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("offset_mask_dw", None), *(("output_proj", mode) for mode in (None, "int8", "int4"))],
+)
+def test_biases_sum_their_gradients_in_float32(run, rng, name, mode, side):
+    x = rng.standard_normal((1, side, side, 4), np.float32)
+    layer = DCNv4(2, dw_kernel_size=3, dtype="mixed_bfloat16")
+    layer.build(x.shape)
+    inner = getattr(layer, name)
+    if mode:
+        inner.quantize(mode)
+
+    def to_bias(images, grad):
+        with tf.GradientTape() as tape:
+            output = inner(tf.ensure_shape(images, x.shape))
+        assert output.dtype == tf.bfloat16
+        return tape.gradient(output, inner.bias.value, tf.cast(grad, tf.bfloat16))
+
+    np.testing.assert_array_equal(run(to_bias, x, np.ones_like(x)), [side * side] * 4)

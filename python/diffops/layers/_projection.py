@@ -1,5 +1,6 @@
 """The Dense layers inside the sampling layers."""
 
+import functools
 import json
 import math
 from collections.abc import MutableMapping, Sequence
@@ -13,6 +14,7 @@ from diffops import _keras
 from diffops._library import kernels
 from diffops._portable import is_portable
 from diffops._tensorflow import is_compiling
+from diffops.layers._biases import call_with_wide_bias
 from diffops.layers._coordinates import CoordinateLayer
 
 _MANY_ROWS = 4096
@@ -52,7 +54,7 @@ class Projection(keras.layers.Dense):
         # XLA, a CPU would sum the bias's gradient in half precision.
         is_half = inputs.dtype.size == 2 and not is_compiling()
         if is_portable() or not (is_half or _is_large_under_xla(inputs)):
-            return super().call(inputs)
+            return call_with_wide_bias(keras.layers.Dense.call, self, inputs)
         narrow = self.precise and self.gradient_type in ("float16", "bfloat16")
         weights = [tf.cast(x, inputs.dtype) for x in [self.kernel, self.bias][: 1 + self.use_bias]]
         for i, more in enumerate(beside):
@@ -61,6 +63,10 @@ class Projection(keras.layers.Dense):
         return kernels.diffops_inner_product(
             inputs, kernel, biases, gradient_type=self.gradient_type if narrow else "same"
         )
+
+    def quantized_call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        stock = functools.partial(keras.layers.Dense.quantized_call, training=training)
+        return call_with_wide_bias(stock, self, inputs)
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None

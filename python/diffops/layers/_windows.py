@@ -7,12 +7,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from diffops.layers._biases import call_with_wide_bias
 from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._projection import ProjectingLayer
 from diffops.layers._shapes import split_last_axis
 from diffops.ops._arguments import to_count
 from diffops.ops._tensors import extents
 from diffops.ops.deformable_conv2d.function import Size, deformable_conv2d, window_attributes
+
+
+class _Depthwise(keras.layers.DepthwiseConv2D):
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return call_with_wide_bias(keras.layers.DepthwiseConv2D.call, self, inputs)
 
 
 class WindowLayer(ProjectingLayer, PortedLayer):
@@ -59,7 +65,7 @@ class WindowLayer(ProjectingLayer, PortedLayer):
 
     def _depthwise(self, name: str, size: int, input_shape: Sequence[Any]) -> keras.Layer:
         limit = 1 / size  # PyTorch's default.
-        layer = keras.layers.DepthwiseConv2D(
+        layer = _Depthwise(
             size,
             padding="same",
             data_format="channels_last",

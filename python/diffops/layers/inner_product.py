@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops import _keras
+from diffops.layers._biases import call_with_wide_bias
 from diffops.layers._drop_ins import drop_lora_arguments, refuse_lora, without_lora
 from diffops.layers._hosts import TensorFlowLayer
 from diffops.layers._products import multiply, multiply_bytes
@@ -53,7 +54,7 @@ class InnerProduct(TensorFlowLayer, keras.layers.Dense):
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if isinstance(inputs, tf.SparseTensor):
-            return super().call(inputs)
+            return call_with_wide_bias(keras.layers.Dense.call, self, inputs)
         return self._on_values(multiply, inputs)
 
     def quantized_call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
