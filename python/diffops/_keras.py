@@ -97,7 +97,7 @@ def twin(layer: keras.Layer) -> keras.Layer:
 
 def overrides_computation(layer: keras.Layer, base: type) -> bool:
     """Whether its class has other code for a call than `base`."""
-    names = "__call__", "call", "quantized_call", "_int8_call"
+    names = "__call__", "call", "convolution_op", "quantized_call", "_int8_call"
     return any(getattr(type(layer), x, None) is not getattr(base, x, None) for x in names)
 
 

@@ -32,6 +32,21 @@ def test_dcnv2_starts_as_the_conv2d_that_it_is_made_from(run, rng, options):
     assert layer.compute_output_shape(x.shape) == found.shape
 
 
+@pytest.mark.parametrize("activation", [tf.nn.leaky_relu, lambda x: 2 * x])
+def test_dcnv2_takes_any_activation_from_a_conv2d(device, rng, activation):
+    x = rng.standard_normal((2, 8, 9, 4), np.float32)
+    expected = (conv := keras.layers.Conv2D(6, 3, activation=activation))(x).numpy()
+    assert_close(layers.DCNv2.from_conv2d(conv)(x).numpy(), expected, 2e-5)
+
+
+@pytest.mark.parametrize("method", ["call", "convolution_op"])
+def test_dcnv2_refuses_a_conv2d_that_computes_otherwise(method):
+    conv = type("Own", (keras.layers.Conv2D,), {method: lambda self, inputs, *_: inputs})(4, 1)
+    conv.build((1, 8, 8, 4))
+    with pytest.raises(ValueError, match="`conv` must compute as Conv2D does, got a Own"):
+        layers.DCNv2.from_conv2d(conv)
+
+
 def test_dcnv2_of_one_tap_with_a_stride_has_its_gradient(device, rng):
     """oneDNN's own gradient of such a convolution writes outside its memory, with AVX-512."""
     x = rng.standard_normal((2, 70, 140, 3), np.float32)

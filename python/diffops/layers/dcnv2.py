@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from diffops import _keras
 from diffops.layers._checkpoints import PortedLayer, Slot, convolution_slots, to_array
 from diffops.layers._coordinates import CoordinateLayer
 from diffops.layers._drop_ins import drop_lora_arguments, split_activation
@@ -16,6 +17,11 @@ from diffops.ops.deformable_conv2d.function import Size, window_attributes
 from diffops.ops.modulated_deformable_conv2d import modulated_deformable_conv2d
 
 _PARTS = "initializer", "regularizer", "constraint"
+_OF_CONV2D = (
+    *("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups"),
+    *("activation", "use_bias", "activity_regularizer", "name", "trainable"),
+    *(f"{weight}_{part}" for weight in ("kernel", "bias") for part in _PARTS),
+)
 
 
 @keras.saving.register_keras_serializable(package="diffops")
@@ -94,13 +100,20 @@ class DCNv2(CoordinateLayer, PortedLayer):
         """Returns a built layer with a Conv2D's options and weights, and so with its outputs.
 
         Args:
-            conv: A built `keras.layers.Conv2D`.
+            conv: A built `keras.layers.Conv2D`. A subclass must not change what a call computes.
             **options: Such as `offset_groups`, `modulated` or `name`.
         """
         if not isinstance(conv, keras.layers.Conv2D) or not conv.built:
             raise ValueError(f"`conv` must be a built Conv2D, got {conv!r}.")
-        config = {k: x for k, x in conv.get_config().items() if "lora" not in k}
-        layer, width = cls.from_config(config | options), conv.kernel.shape[2] * conv.groups
+        if _keras.overrides_computation(conv, keras.layers.Conv2D) or "call" in vars(conv):
+            raise ValueError(
+                f"`conv` must compute as Conv2D does, got a {type(conv).__name__} with code of its "
+                "own for a call."
+            )
+        # Attributes, unlike a config, also carry functions and classes that Keras has no name for.
+        arguments = {name: getattr(conv, name) for name in _OF_CONV2D}
+        layer = cls(**arguments | {"dtype": conv.dtype_policy} | options)
+        width = conv.kernel.shape[2] * conv.groups
         first = layer.data_format == "channels_first"
         layer.build((None, width, None, None) if first else (None, None, None, width))
         layer.kernel.assign(conv.kernel)
