@@ -144,3 +144,27 @@ def test_fits_under_xla_and_mixed_precision(device, rng, mixed_precision):
 def test_reloads_in_a_new_process(device, rng, tmp_path):
     x = rng.random((2, 10, 4), np.float32) * (np.arange(10) < 7)[:, None]
     assert_reloads(masked_stack(), [np.float32(x)], tmp_path)
+
+
+class Trained(diffops.layers.Conv1D):
+    def call(self, x, training=None):
+        return super().call(x) * (2 if training else 1)
+
+
+class Gated(diffops.layers.Conv1D):
+    def call(self, inputs, gate, mask=None, training=None):
+        return super().call(inputs) * gate * tf.cast(mask, tf.float32)[..., None] * (1 + training)
+
+
+def test_masking_passes_a_subclass_its_other_arguments(run):
+    options = {"padding": "causal", "kernel_initializer": "ones", "masking": True}
+    masking, trained, gated = keras.layers.Masking(9), Trained(1, 2, **options), Gated(1, 2, **options)
+    x, inputs = np.float32([[[1], [9], [3]]]), keras.Input((3, 1))
+    hidden = keras.layers.Embedding(4, 1, "ones", mask_zero=True)(words := keras.Input((3,)))
+    model = keras.Model([inputs, words], [trained(masking(inputs)), gated(hidden, inputs)])
+
+    def train(x, words):
+        return model([tf.ensure_shape(x, [1, 3, 1]), tf.ensure_shape(words, [1, 3])], training=True)
+
+    found = run(train, x, np.float32([[1, 0, 1]]))
+    np.testing.assert_array_equal(np.squeeze(found), [[2, 2, 6], [2, 0, 6]])

@@ -1,5 +1,7 @@
 """`masking=True`, for the Conv1D family."""
 
+import functools
+import inspect
 from typing import Any
 
 import tensorflow as tf
@@ -13,17 +15,39 @@ def pad_steps(mask: Any, before: int, after: int) -> Any:
     return ops.pad(mask, [(0, 0)] * (len(mask.shape) - 1) + [(before, after)])
 
 
+def _with_mask(call: inspect.Signature) -> inspect.Signature:
+    """Keras passes the mask as `mask`, or as `inputs_mask` beside other tensors."""
+    new = inspect.Parameter
+    parameters = [new("inputs", new.POSITIONAL_OR_KEYWORD), *list(call.parameters.values())[1:]]
+    for name in "mask", "inputs_mask":
+        if name not in call.parameters:
+            parameters.append(new(name, new.KEYWORD_ONLY, default=None))
+    return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+
 class MaskedConvolution(TensorFlowLayer):
     """A convolution that, if asked, reads masked steps as zeros and passes a mask on."""
 
     def __init__(self, *args: Any, masking: bool = False, **kwargs: Any) -> None:
         # Keras passes a mask to any `call` that takes one, and records that in the model's graph.
         if masking:
-            object.__setattr__(self, "call", self._masked_call)
+            call: Any = functools.partial(self._masked_call)
+            call.__signature__ = _with_mask(inspect.signature(self.call))
+            object.__setattr__(self, "call", call)
         super().__init__(*args, **kwargs)
         self.masking = self.supports_masking = bool(masking)
 
-    def _masked_call(self, inputs: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    def _masked_call(self, *args: Any, inputs_mask: tf.Tensor | None = None, **kwargs: Any) -> Any:
+        """Calls the class's own `call`, with the mask too if that takes one."""
+        given = self.call.__signature__.bind(*args, **kwargs)
+        if given.arguments.get("mask") is None:
+            given.arguments["mask"] = inputs_mask
+        given.arguments["inputs"] = self._masked(given.arguments["inputs"], given.arguments["mask"])
+        if "mask" not in inspect.signature(type(self).call).parameters:
+            del given.arguments["mask"]
+        return type(self).call(self, *given.args, **given.kwargs)
+
+    def _masked(self, inputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         rank = inputs.shape.rank
         steps, channels = (rank - 1, -2) if self.data_format == "channels_first" else (rank - 2, -1)
         if mask is not None:
@@ -36,7 +60,7 @@ class MaskedConvolution(TensorFlowLayer):
             paddings = [[0, 0] for _ in range(rank)]
             paddings[steps][1] = -extents(inputs)[steps] % unit
             inputs = tf.pad(inputs, paddings)
-        return type(self).call(self, inputs)
+        return inputs
 
     def _unit_of_length(self) -> int:
         """Lengths that are multiples of this all get the same padding on the left."""
