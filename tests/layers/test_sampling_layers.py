@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import diffops
 from diffops.layers import DCNv4, DeformableAttention
 from tests.support import assert_close, assert_learns, distance, randomise, refused
 
@@ -150,3 +151,20 @@ def test_biases_sum_their_gradients_in_float32(run, rng, name, mode, side):
         return tape.gradient(output, inner.bias.value, tf.cast(grad, tf.bfloat16))
 
     np.testing.assert_array_equal(run(to_bias, x, np.ones_like(x)), [side * side] * 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "sample"),
+    [
+        ("grid", diffops.grid_sample),
+        ("positions", diffops.resample),
+        ("locations", lambda x, at: diffops.deformable_attention(x, [(1, 1)], at, at[..., 0])),
+    ],
+)
+def test_the_functions_also_warn_of_positions_in_half_precision(name, sample):
+    images, at = tf.ones([1] * 4, tf.bfloat16), tf.zeros([1] * 5 + [2])
+    with pytest.warns(UserWarning, match=f"`{name}` in bfloat16.*autocast=False"):
+        sample(images, tf.cast(at, tf.bfloat16))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        sample(images, at)

@@ -1,12 +1,12 @@
 """Keeps coordinates out of half precision, in which they would miss by whole pixels."""
 
-import warnings
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from diffops.layers._hosts import TensorFlowLayer
+from diffops.ops._arguments import warn_if_coarse
 
 
 class CoordinateLayer(TensorFlowLayer):
@@ -19,14 +19,8 @@ class CoordinateLayer(TensorFlowLayer):
     def _coordinates(self, name: str, values: tf.Tensor) -> tf.Tensor:
         """Returns `values` in float32, or in float64 if they or the layer are."""
         values = tf.convert_to_tensor(values)
-        if values.dtype in (tf.float16, tf.bfloat16) and not self._warned_of_precision:
+        if not self._warned_of_precision and warn_if_coarse(f"Layer {self.name}", name, values):
             self._warned_of_precision = True
-            warnings.warn(
-                f"Layer {self.name} was given `{name}` in {values.dtype.name}, which is too coarse "
-                "for positions. If mixed precision did that, pass autocast=False to the layers and "
-                "models around it, and dtype='float32' to those that compute them.",
-                stacklevel=2,
-            )
         return tf.cast(values, self._coordinate_dtype(values.dtype))
 
     def _coordinate_dtype(self, given: Any) -> str:

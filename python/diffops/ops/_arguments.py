@@ -3,6 +3,7 @@
 import contextlib
 import numbers
 import operator
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -74,6 +75,19 @@ def to_coordinates(name: str, value: TensorLike, beside: tf.DType) -> tf.Tensor:
         return to_tensor(value)
     allowed = [tf.float32, beside] if beside.size == 2 else [beside]
     return to_floats({name: value}, allowed)[0]
+
+
+def warn_if_coarse(user: str, name: str, positions: tf.Tensor) -> bool:
+    """Returns whether it warned. Offsets from a window's taps are small, and need no warning."""
+    is_coarse = positions.dtype.is_floating and positions.dtype.size == 2
+    if is_coarse:
+        warnings.warn(
+            f"{user} was given `{name}` in {positions.dtype.name}, which is too coarse for "
+            "positions. If mixed precision did that, pass autocast=False to the layers and models "
+            "around it, and dtype='float32' to those that compute them.",
+            stacklevel=2,
+        )
+    return is_coarse
 
 
 def to_count(name: str, value: int) -> int:

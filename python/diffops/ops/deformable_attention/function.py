@@ -18,6 +18,7 @@ from diffops.ops._arguments import (
     to_coordinates,
     to_floats,
     to_indices,
+    warn_if_coarse,
 )
 from diffops.ops._sampling import (
     MAX_LEVEL_SIDE,
@@ -76,12 +77,9 @@ def deformable_attention(
     pixels = value.shape[1] if value.shape.rank == 4 else None
     if pixels is not None:
         inspect_visible(level_shapes, shapes, _check_level_shapes, pixels)
-    inputs = [
-        value,
-        shapes,
-        to_coordinates("locations", locations, value.dtype),
-        to_coordinates("weights", weights, value.dtype),
-    ]
+    locations = to_coordinates("locations", locations, value.dtype)
+    warn_if_coarse("diffops.deformable_attention", "locations", locations)
+    inputs = [value, shapes, locations, to_coordinates("weights", weights, value.dtype)]
     options: dict[str, Any] = {
         "softmax": bool(softmax),
         "points_per_level": [] if points_per_level is None else list(points_per_level),

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from diffops._library import kernels
 from diffops._portable import call_portable, is_portable
-from diffops.ops._arguments import FLOATS, TensorLike, require_choice, to_coordinates, to_floats
+from diffops.ops._arguments import FLOATS, TensorLike, require_choice, to_coordinates, to_floats, warn_if_coarse
 from diffops.ops._tensors import extents, product, widen
 from diffops.ops.grid_sample import portable
 
@@ -30,7 +30,8 @@ def grid_sample(
     Args:
         images: `[B, H, W, C]`, or volumes `[B, D, H, W, C]`. float32, float64, float16 or bfloat16.
         grid: `[B, ..., 2]` as `(x, y)`, or `[B, ..., 3]` as `(x, y, z)`, from -1 to 1 across the
-            image. Of the images' type or, beside half precision, float32.
+            image. Of the images' type or, beside half precision, float32. Points in half
+            precision miss by whole pixels on a wide image, and give a warning.
         mode: `"bilinear"`, `"nearest"` or, for images, `"bicubic"`.
         padding_mode: What lies outside: `"zeros"`, `"border"` or `"reflection"`.
         align_corners: Whether -1 and 1 are the centres of the outer pixels, not their outer edges.
@@ -89,7 +90,9 @@ def _sample(
     require_choice("mode", mode, MODES)
     require_choice("padding_mode", padding_mode, PADDING_MODES)
     [images] = to_floats({"images": images}, FLOATS)
-    points = widen(to_coordinates(label, points, images.dtype))
+    points = to_coordinates(label, points, images.dtype)
+    warn_if_coarse("diffops.resample" if units == "pixels" else "diffops.grid_sample", label, points)
+    points = widen(points)
     volume = _count_axes(images.shape, label, points.shape) == 3
     options: dict[str, Any] = dict(volume=volume, mode=mode, padding_mode=padding_mode, units=units)
 
