@@ -217,6 +217,16 @@ def test_a_layer_whose_call_was_replaced_keeps_it(x):
     np.testing.assert_array_equal(layer(x), 2 * x)
 
 
+def test_the_users_diffops_layers_stay_and_are_not_listed(everywhere, x):
+    own = [diffops.layers.InnerProduct(4), layers.Reshape((3, 4, 4)), diffops.layers.DCNv4(2)]
+    model = keras.Sequential([keras.Input((12, 4)), layers.Conv1D(4, 1, name="conv"), *own])
+    before = ops_of(model, x)
+    record = diffops.accelerate(model, in_place=True).acceleration
+    assert list(record.replaced) == ["conv"] and not record.left and ops_of(model, x) != before
+    assert diffops.restore(model) is model and ops_of(model, x) == before
+    assert model.layers[1:] == own and not hasattr(model, "acceleration")
+
+
 def test_sparse_inputs_go_to_keras(everywhere):
     layer = layers.Dense(2)
     layer.build((None, 4))

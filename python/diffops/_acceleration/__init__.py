@@ -7,6 +7,7 @@ from diffops._acceleration.copying import accelerated_copy, stock_copy
 from diffops._acceleration.in_place import (
     accelerate_in_place,
     forget_traces,
+    has_shortcuts,
     remove_shortcuts,
     walk,
 )
@@ -71,8 +72,9 @@ def restore(model: keras.Layer) -> keras.Layer:
         model: What `accelerate` returned.
 
     Returns:
-        The model on Keras's own code again, with the same weights. That is `model` itself, unless
-        it is a Sequential or Functional model of diffops's drop-in layers.
+        The model on Keras's own code again, with the same weights. After `in_place=True` that is
+        `model` itself, in which any diffops layers that you made stay. For a copy, also one
+        loaded from a file, it is a new model of Keras's layers.
 
     Examples:
         >>> model = keras.Sequential([keras.Input([16]), keras.layers.Dense(4)])
@@ -80,8 +82,10 @@ def restore(model: keras.Layer) -> keras.Layer:
         True
     """
     _require_layer("diffops.restore", model)
-    has_drop_ins = any(is_ours(layer) and kind_of(layer) for _, layer in walk(model))
-    if has_drop_ins and type(model) in _keras.GRAPH_MODELS:
+    drop_ins = [layer for _, layer in walk(model) if is_ours(layer) and kind_of(layer)]
+    # Those in a copy have shortcuts. The user's own stay, if `accelerate` worked around them.
+    are_users = hasattr(model, "acceleration") and not any(map(has_shortcuts, drop_ins))
+    if drop_ins and not are_users and type(model) in _keras.GRAPH_MODELS:
         model = stock_copy(model)
     for _, layer in walk(model):
         remove_shortcuts(layer)

@@ -13,6 +13,7 @@ from diffops._acceleration.kinds import Kind, is_ours, kind_of, obstacle, obstac
 from diffops._acceleration.record import Acceleration
 from diffops._portable import is_portable
 from diffops.layers._products import multiply_bytes
+from diffops.layers._projection import Projection
 from diffops.ops._tensors import widen
 from diffops.ops.deformable_attention import deformable_attention
 
@@ -38,6 +39,10 @@ def _install(
     layer: keras.Layer, name: str, stock: Callable, fast: Callable, applies: Callable[..., bool]
 ) -> None:
     vars(layer)[name] = _Shortcut(stock, fast, applies, vars(layer).get(name))
+
+
+def has_shortcuts(layer: keras.Layer) -> bool:
+    return isinstance(vars(layer).get("call"), _Shortcut)
 
 
 def remove_shortcuts(layer: keras.Layer) -> None:
@@ -131,14 +136,15 @@ def accelerate_in_place(root: keras.Layer) -> Acceleration:
     record = Acceleration()
     for path, layer in walk(root):
         forget_traces(layer)
-        if not is_ours(layer):
-            remove_shortcuts(layer)
+        if is_ours(layer) or isinstance(layer, Projection):
+            continue
+        remove_shortcuts(layer)
         if _has_dfine_core(layer):
             _install(
                 layer, _DFINE_CORE, vars(layer)[_DFINE_CORE], _attend_as_dfine, lambda *_: True
             )
             record.replaced[path] = "DeformableAttention"
-        elif (kind := kind_of(layer)) and not is_ours(layer):
+        elif kind := kind_of(layer):
             if vars(layer).keys() & {"call", "quantized_call"}:
                 record.left[path] = "its `call` has been replaced"
             elif why := obstacle(layer, kind):
