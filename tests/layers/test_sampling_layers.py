@@ -97,6 +97,21 @@ def test_a_checkpoint_must_have_the_same_points_on_each_level(counts):
     assert np.all(layer.attention_weights.kernel.numpy() == (counts == [4, 4, 4]))
 
 
+def test_a_checkpoint_loads_under_lora(rng):
+    layer = DeformableAttention(1, 1, 2, project=False)
+    layer.build((1, 5, 4), (1, 6, 4))
+    layer.attention_weights.enable_lora(1)
+    randomise(layer, rng)
+    state = {}
+    for name, rows in ("sampling_offsets", 4), ("attention_weights", 2):
+        state |= {f"{name}.weight": rng.random((rows, 4)), f"{name}.bias": rng.random(rows)}
+    layer.load_torch_weights(state)
+    query = rng.random((5, 4), np.float32)
+    expected = query @ state["attention_weights.weight"].T + state["attention_weights.bias"]
+    assert_close(layer.attention_weights(query).numpy(), expected, 2e-5)
+    assert layer.attention_weights.lora_kernel_a.numpy().all()  # So that LoRA can still learn.
+
+
 def test_level_shapes_that_differ_within_a_batch_are_refused(run, rng):
     layer, arrays = (
         DeformableAttention(2, 1),

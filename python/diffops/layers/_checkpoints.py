@@ -20,9 +20,10 @@ class Slot(NamedTuple):
 
 def linear_slots(name: str, dense: keras.layers.Dense, rows: int | None = None) -> dict[str, Slot]:
     """The slots of a `torch.nn.Linear`. Its `rows` may end in padding that `dense` lacks."""
-    inputs, units = dense.kernel.shape
+    kernel = _keras.stored_kernel(dense)
+    inputs, units = kernel.shape
     rows = units if rows is None else rows
-    slots = {f"{name}.weight": Slot(dense.kernel, (rows, inputs), lambda array: array[:units].T)}
+    slots = {f"{name}.weight": Slot(kernel, (rows, inputs), lambda array: array[:units].T)}
     if dense.use_bias:
         slots[f"{name}.bias"] = Slot(dense.bias, (rows,), lambda array: array[:units])
     return slots
@@ -66,6 +67,8 @@ class PortedLayer(keras.layers.Layer):
     def load_torch_weights(self, state: Mapping[str, Any], prefix: str = "") -> None:
         """Loads a PyTorch module's weights into this built layer.
 
+        LoRA's terms, if there are any, start again from zero.
+
         Args:
             state: Maps checkpoint names to arrays or PyTorch tensors.
             prefix: The module's name in the checkpoint.
@@ -107,3 +110,6 @@ class PortedLayer(keras.layers.Layer):
             raise ValueError(f"Layer {self.name} cannot load these weights: {'; '.join(problems)}.")
         for name, slot in slots.items():
             slot.variable.assign(slot.convert(arrays[name]).astype(slot.variable.dtype))
+        for layer in _keras.inner_layers(self):
+            if getattr(layer, "lora_enabled", False):
+                layer.lora_kernel_b.assign(np.zeros(layer.lora_kernel_b.shape))
