@@ -210,11 +210,16 @@ def test_a_nan_value_reaches_only_the_queries_that_sample_it(eager, rng):
 
 
 @pytest.mark.parametrize("levels", [[(3, 5), (1, 2), (2, 3)], [(-3, -5), (0, 2), (2, 3)]])
-def test_wrong_level_sizes_that_python_cannot_see_give_zeros(device, rng, levels):
+def test_wrong_level_sizes_known_only_when_the_graph_runs_give_nan(device, rng, levels):
     value, *points = draw(rng, CASES["attention"][2])
     function = tf.function(diffops.deformable_attention, autograph=False)
     with diffops.portable():
-        assert not function(value, tf.constant(levels), *points).numpy().any()
+        arrays = [tf.constant(x) for x in (value, *points)]
+        with tf.GradientTape() as tape:
+            tape.watch(arrays)
+            output = function(arrays[0], tf.constant(levels), *arrays[1:])
+    to_value, _, to_weights = tape.gradient(output, arrays)
+    assert all(np.isnan(x).all() for x in (output, to_value, to_weights))
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,8 @@ def deformable_attention(
         _, queries, _, levels, each = extents(weights, 5)
         points = levels * each
         level_of_point = tf.range(points) // tf.maximum(each, 1)
-    start, height, width = (
-        tf.gather(x, level_of_point) for x in _levels(tf.reshape(level_shapes, [levels, 2]), pixels)
-    )
+    sound, *layout = _levels(tf.reshape(level_shapes, [levels, 2]), pixels)
+    start, height, width = (tf.gather(x, level_of_point) for x in layout)
     shape = [batch, queries, heads, points]
     weights = tf.reshape(widen(weights), shape)
     x, y = tf.unstack(tf.reshape(widen(locations), [*shape, 2]), axis=4)
@@ -51,18 +50,20 @@ def deformable_attention(
         for at, size in ((y, height), (x, width))
     )
     weights = _softmax(weights) if softmax else weights
-    output = weighted_sum(widen(value), rows, columns, weights, start, width)
+    # A constant NaN would spoil the scales of a model quantized to integers.
+    one_or_nan = tf.cast(sound, weights.dtype) / tf.cast(sound, weights.dtype)
+    output = weighted_sum(widen(value) * one_or_nan, rows, columns, weights, start, width) * one_or_nan
     return tf.cast(tf.reshape(output, [batch, queries, heads * channels]), value.dtype)
 
 
-def _levels(level_shapes: tf.Tensor, pixels: Extent) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Each level's start, height and width. If the sizes are wrong, every level is empty."""
+def _levels(level_shapes: tf.Tensor, pixels: Extent) -> tuple[tf.Tensor, ...]:
+    """1, and each level's start, height and width. If the sizes are wrong, 0 and empty levels."""
     sizes = tf.cast(level_shapes, tf.int64)
     in_range = tf.reduce_all((sizes >= 0) & (sizes <= MAX_LEVEL_SIDE), [0, 1])
     heights, widths = sizes[:, 0], sizes[:, 1]  # TFLite cannot unstack int64.
     areas = heights * widths
     sound = tf.cast(in_range & tf.equal(tf.reduce_sum(areas), tf.cast(pixels, tf.int64)), tf.int64)
-    return tf.cumsum(areas, exclusive=True), heights * sound, widths * sound
+    return sound, tf.cumsum(areas, exclusive=True), heights * sound, widths * sound
 
 
 def _discrete(at: tf.Tensor, size: tf.Tensor) -> list[Pixel]:
