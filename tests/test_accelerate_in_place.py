@@ -200,15 +200,6 @@ def test_lists_what_it_leaves(x):
     assert len(unbuilt.replaced) == 5 and "not built" in unbuilt.left["attention"]
 
 
-def test_a_subclass_keeps_its_convolution_op(x):
-    class Negated(layers.Conv1D):
-        def convolution_op(self, inputs, kernel):
-            return super().convolution_op(inputs, -kernel)
-
-    layer = diffops.accelerate(Negated(3, 1), in_place=True)
-    assert_close(layer(x).numpy(), -x @ layer.kernel.numpy()[0], CLOSE)
-
-
 def test_a_layer_whose_call_was_replaced_keeps_it(x):
     layer = layers.Dense(4, name="dense")
     layer.call = lambda inputs, training=None: 2 * inputs

@@ -158,7 +158,11 @@ class Gated(diffops.layers.Conv1D):
 
 def test_masking_passes_a_subclass_its_other_arguments(run):
     options = {"padding": "causal", "kernel_initializer": "ones", "masking": True}
-    masking, trained, gated = keras.layers.Masking(9), Trained(1, 2, **options), Gated(1, 2, **options)
+    masking, trained, gated = (
+        keras.layers.Masking(9),
+        Trained(1, 2, **options),
+        Gated(1, 2, **options),
+    )
     x, inputs = np.float32([[[1], [9], [3]]]), keras.Input((3, 1))
     hidden = keras.layers.Embedding(4, 1, "ones", mask_zero=True)(words := keras.Input((3,)))
     model = keras.Model([inputs, words], [trained(masking(inputs)), gated(hidden, inputs)])

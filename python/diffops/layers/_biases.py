@@ -11,7 +11,7 @@ def call_with_wide_bias(
 ) -> tf.Tensor:
     """Returns `call(layer, inputs)`, for a method of Keras's that ends by adding the bias.
 
-    On a CPU, TensorFlow sums that gradient in bfloat16, where 256 + 1 is 256. It does widen float16.
+    On a CPU, TensorFlow sums that gradient in bfloat16, where 256 + 1 is 256. It widens float16.
     """
     if layer.bias is None or layer.compute_dtype != "bfloat16":
         return call(layer, inputs)

@@ -110,6 +110,7 @@ class PortedLayer(keras.layers.Layer):
             raise ValueError(f"Layer {self.name} cannot load these weights: {'; '.join(problems)}.")
         for name, slot in slots.items():
             slot.variable.assign(slot.convert(arrays[name]).astype(slot.variable.dtype))
+        loaded = {id(slot.variable) for slot in slots.values()}
         for layer in _keras.inner_layers(self):
-            if getattr(layer, "lora_enabled", False):
+            if getattr(layer, "lora_enabled", False) and id(_keras.stored_kernel(layer)) in loaded:
                 layer.lora_kernel_b.assign(np.zeros(layer.lora_kernel_b.shape))

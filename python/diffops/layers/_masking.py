@@ -31,15 +31,22 @@ class MaskedConvolution(TensorFlowLayer):
     def __init__(self, *args: Any, masking: bool = False, **kwargs: Any) -> None:
         # Keras passes a mask to any `call` that takes one, and records that in the model's graph.
         if masking:
-            call: Any = functools.partial(self._masked_call)
-            call.__signature__ = _with_mask(inspect.signature(self.call))
+            signature = _with_mask(inspect.signature(self.call))
+            call: Any = functools.partial(self._masked_call, signature)
+            call.__signature__ = signature
             object.__setattr__(self, "call", call)
         super().__init__(*args, **kwargs)
         self.masking = self.supports_masking = bool(masking)
 
-    def _masked_call(self, *args: Any, inputs_mask: tf.Tensor | None = None, **kwargs: Any) -> Any:
+    def _masked_call(
+        self,
+        signature: inspect.Signature,
+        *args: Any,
+        inputs_mask: tf.Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
         """Calls the class's own `call`, with the mask too if that takes one."""
-        given = self.call.__signature__.bind(*args, **kwargs)
+        given = signature.bind(*args, **kwargs)
         if given.arguments.get("mask") is None:
             given.arguments["mask"] = inputs_mask
         given.arguments["inputs"] = self._masked(given.arguments["inputs"], given.arguments["mask"])

@@ -254,7 +254,7 @@ class DeformableAttention(ProjectingLayer, PortedLayer):
 
 
 def _of_every_example(level_shapes: Any) -> Any:
-    """[B, L, 2] as [L, 2]. Where Python cannot see them, the op refuses the -1 of a mismatch."""
+    """[B, L, 2] as [L, 2]. A mismatch known only when the graph runs gives -1, a bad size."""
     seen = tf.get_static_value(level_shapes)
     if seen is None:
         agree = tf.reduce_all(tf.equal(level_shapes, level_shapes[:1]))

@@ -52,8 +52,8 @@ def deformable_attention(
     weights = _softmax(weights) if softmax else weights
     # A constant NaN would spoil the scales of a model quantized to integers.
     one_or_nan = tf.cast(sound, weights.dtype) / tf.cast(sound, weights.dtype)
-    output = weighted_sum(widen(value) * one_or_nan, rows, columns, weights, start, width) * one_or_nan
-    return tf.cast(tf.reshape(output, [batch, queries, heads * channels]), value.dtype)
+    output = weighted_sum(widen(value) * one_or_nan, rows, columns, weights, start, width)
+    return tf.cast(tf.reshape(output * one_or_nan, [batch, queries, heads * channels]), value.dtype)
 
 
 def _levels(level_shapes: tf.Tensor, pixels: Extent) -> tuple[tf.Tensor, ...]:

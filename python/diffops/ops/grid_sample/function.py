@@ -6,7 +6,14 @@ import tensorflow as tf
 
 from diffops._library import kernels
 from diffops._portable import call_portable, is_portable
-from diffops.ops._arguments import FLOATS, TensorLike, require_choice, to_coordinates, to_floats, warn_if_coarse
+from diffops.ops._arguments import (
+    FLOATS,
+    TensorLike,
+    require_choice,
+    to_coordinates,
+    to_floats,
+    warn_if_coarse,
+)
 from diffops.ops._tensors import extents, product, widen
 from diffops.ops.grid_sample import portable
 
@@ -91,7 +98,9 @@ def _sample(
     require_choice("padding_mode", padding_mode, PADDING_MODES)
     [images] = to_floats({"images": images}, FLOATS)
     points = to_coordinates(label, points, images.dtype)
-    warn_if_coarse("diffops.resample" if units == "pixels" else "diffops.grid_sample", label, points)
+    warn_if_coarse(
+        "diffops.resample" if units == "pixels" else "diffops.grid_sample", label, points
+    )
     points = widen(points)
     volume = _count_axes(images.shape, label, points.shape) == 3
     options: dict[str, Any] = dict(volume=volume, mode=mode, padding_mode=padding_mode, units=units)
