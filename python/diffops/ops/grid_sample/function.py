@@ -98,9 +98,8 @@ def _sample(
     require_choice("padding_mode", padding_mode, PADDING_MODES)
     [images] = to_floats({"images": images}, FLOATS)
     points = to_coordinates(label, points, images.dtype)
-    warn_if_coarse(
-        "diffops.resample" if units == "pixels" else "diffops.grid_sample", label, points
-    )
+    function = "diffops.resample" if units == "pixels" else "diffops.grid_sample"
+    warn_if_coarse(function, label, points)
     points = widen(points)
     volume = _count_axes(images.shape, label, points.shape) == 3
     options: dict[str, Any] = dict(volume=volume, mode=mode, padding_mode=padding_mode, units=units)
