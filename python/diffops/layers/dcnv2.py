@@ -117,7 +117,7 @@ class DCNv2(CoordinateLayer, PortedLayer):
         first = layer.data_format == "channels_first"
         layer.build((None, width, None, None) if first else (None, None, None, width))
         layer.kernel.assign(conv.kernel)
-        if conv.use_bias:
+        if layer.bias is not None and conv.use_bias:
             layer.bias.assign(conv.bias)
         return layer
 
