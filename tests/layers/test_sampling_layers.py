@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import diffops
 from diffops.layers import DCNv4, DeformableAttention
-from tests.support import assert_close, assert_learns, distance, randomise, refused
+from tests.support import TOLERANCES, assert_close, assert_learns, distance, randomise, refused
 
 
 def make_model(**options):
@@ -166,6 +166,20 @@ def test_biases_sum_their_gradients_in_float32(run, rng, name, mode, side):
         return tape.gradient(output, inner.bias.value, tf.cast(grad, tf.bfloat16))
 
     np.testing.assert_array_equal(run(to_bias, x, np.ones_like(x)), [side * side] * 4)
+
+
+def test_the_depthwise_kernel_sums_its_gradient_in_float32(run, mixed_precision):
+    x, layer = np.ones((1, 128, 128, 4), np.float32), DCNv4(2, dw_kernel_size=3)
+    layer.build(x.shape)
+
+    def to_kernel(images, grad):
+        with tf.GradientTape() as tape:
+            output = layer.offset_mask_dw(tf.ensure_shape(images, x.shape))
+        kernel = layer.offset_mask_dw.kernel.value
+        return tape.gradient(output, kernel, tf.cast(grad, output.dtype))[..., 0, 0]
+
+    pixels = np.outer([127, 128, 127], [127, 128, 127])
+    assert_close(run(to_kernel, x, x), pixels, TOLERANCES[mixed_precision])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from diffops._tensorflow import is_compiling
 from diffops.layers._biases import call_with_wide_bias
 from diffops.layers._checkpoints import PortedLayer, Slot, linear_slots
 from diffops.layers._projection import ProjectingLayer
@@ -17,8 +18,15 @@ from diffops.ops.deformable_conv2d.function import Size, deformable_conv2d, wind
 
 
 class _Depthwise(keras.layers.DepthwiseConv2D):
+    """One with "same" padding and a bias, which sums its gradients in float32."""
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return call_with_wide_bias(keras.layers.DepthwiseConv2D.call, self, inputs)
+        if inputs.dtype.size > 2 or is_compiling():
+            return call_with_wide_bias(keras.layers.DepthwiseConv2D.call, self, inputs)
+        # Without XLA, a CPU would sum the kernel's gradient in half precision too.
+        images, kernel, bias = (tf.cast(x, tf.float32) for x in (inputs, self.kernel, self.bias))
+        sums = tf.nn.depthwise_conv2d(images, kernel, [1, 1, 1, 1], "SAME")
+        return tf.cast(tf.nn.bias_add(sums, bias), inputs.dtype)
 
 
 class WindowLayer(ProjectingLayer, PortedLayer):
