@@ -1,7 +1,9 @@
 """diffops.accelerate."""
 
 import copy
+import gc
 import warnings
+import weakref
 
 import keras
 import numpy as np
@@ -367,6 +369,22 @@ def test_loads_a_weights_file_with_the_names_of_0_1_0(x, tmp_path, inside):
     old.save_weights(tmp_path / "model.weights.h5")
     new.load_weights(tmp_path / "model.weights.h5")
     assert_close(new(x).numpy(), old(x).numpy(), CLOSE)
+
+
+def test_an_original_does_not_keep_its_copies_alive():
+    model = keras.Sequential([keras.Input([4]), Dense(2), keras.layers.Dropout(0.5)])
+    between = diffops.accelerate(model)
+    last, gone = diffops.accelerate(between), weakref.ref(between)
+    del between
+    gc.collect()
+    model.trainable = False
+    assert gone() is None and not any(layer.trainable for layer in last.layers)
+
+
+def test_restore_gives_stock_layers_for_a_copy_of_a_loaded_copy(tmp_path):
+    diffops.accelerate(keras.Sequential([keras.Input([4]), Dense(2)])).save(tmp_path / "a.keras")
+    again = diffops.accelerate(keras.saving.load_model(tmp_path / "a.keras"))
+    assert type(diffops.restore(again).layers[0]) is Dense
 
 
 def test_restore_gives_stock_layers_on_the_same_weights(x):

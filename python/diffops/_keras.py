@@ -6,6 +6,7 @@ them a release has moved.
 
 import contextlib
 import posixpath
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -46,39 +47,48 @@ class _Links:
     """A layer's hook for assignments, which repeats them on the layers that are linked to it."""
 
     def __init__(self, layer: keras.Layer) -> None:
-        self.layer, self.is_assigning = layer, False
-        self.others: list[tuple[_Links, Callable[[str], bool]]] = []
+        self.layer = layer
+        # Those that share every attribute, and those that share what `_is_of_training` names.
+        self.twins, self.trained = weakref.WeakSet([self]), weakref.WeakSet([self])
+        self.is_following = False
 
     def __call__(self, name: str, value: Any) -> tuple[str, Any]:
-        if not isinstance(getattr(type(self.layer), name, None), property):  # That assigns in turn.
-            self.is_assigning = True
-            try:
-                for other, is_shared in self.others:
-                    if is_shared(name) and not other.is_assigning:
-                        with unlocked(other.layer):
-                            setattr(other.layer, name, value)
-            finally:
-                self.is_assigning = False
+        # A property assigns in turn.
+        if not self.is_following and not isinstance(
+            getattr(type(self.layer), name, None), property
+        ):
+            for other in {*(self.trained if _is_of_training(name) else self.twins)} - {self}:
+                other.follow(name, value)
         return name, value
 
+    def follow(self, name: str, value: Any) -> None:
+        self.is_following = True
+        try:
+            with unlocked(self.layer):
+                setattr(self.layer, name, value)
+        finally:
+            self.is_following = False
 
-def _link(first: keras.Layer, second: keras.Layer, is_shared: Callable[[str], bool]) -> None:
-    """From now on, an assignment to a shared attribute of either layer goes to both."""
-    one, other = (vars(x).setdefault("_setattr_hook", _Links(x)) for x in (first, second))
-    one.others.append((other, is_shared))
-    other.others.append((one, is_shared))
+
+def _is_of_training(name: str) -> bool:
+    return name == "_trainable" or name.startswith("lora_")
+
+
+def _link(layer: keras.Layer, copy: keras.Layer, *groups: str) -> None:
+    """Gives a new layer its hook, which joins those groups of the other's."""
+    old = vars(layer).setdefault("_setattr_hook", _Links(layer))
+    vars(copy)["_setattr_hook"] = new = _Links(copy)
+    for name in groups:
+        getattr(old, name).add(new)
+        setattr(new, name, getattr(old, name))
 
 
 def share_training(layer: keras.Layer, copy: keras.Layer) -> None:
-    """Makes two layers on the same weights freeze, thaw and gain LoRA together."""
-
-    def is_shared(name: str) -> bool:
-        return name == "_trainable" or name.startswith("lora_")
-
+    """Makes a new layer on another's weights freeze, thaw and gain LoRA with that one."""
     with unlocked(copy):
-        for name in filter(is_shared, vars(layer)):
+        for name in filter(_is_of_training, vars(layer)):
             setattr(copy, name, getattr(layer, name))
-    _link(layer, copy, is_shared)
+    _link(layer, copy, "trained")
 
 
 def twin(layer: keras.Layer) -> keras.Layer:
@@ -90,8 +100,7 @@ def twin(layer: keras.Layer) -> keras.Layer:
     copy = kind.__new__(kind)
     wrappers = {name: x for name, x in vars(copy).items() if callable(x)}  # Bound to the copy.
     vars(copy).update(vars(layer), **wrappers, _inbound_nodes=[], _outbound_nodes=[])
-    vars(copy).pop("_setattr_hook", None)
-    _link(layer, copy, lambda name: True)
+    _link(layer, copy, "twins", "trained")
     return copy
 
 

@@ -151,6 +151,12 @@ class Trained(diffops.layers.Conv1D):
         return super().call(x) * (2 if training else 1)
 
 
+def test_a_mask_may_be_passed_by_position():
+    layer = diffops.layers.Conv1D(1, 2, padding="causal", kernel_initializer="ones", masking=True)
+    found = layer(tf.ones([1, 3, 1]), tf.constant([[True, False, True]]))
+    assert found.numpy().ravel().tolist() == [1, 1, 1]
+
+
 class Gated(diffops.layers.Conv1D):
     def call(self, inputs, gate, mask=None, training=None):
         return super().call(inputs) * gate * tf.cast(mask, tf.float32)[..., None] * (1 + training)

@@ -84,7 +84,8 @@ def restore(model: keras.Layer) -> keras.Layer:
     _require_layer("diffops.restore", model)
     drop_ins = [layer for _, layer in walk(model) if is_ours(layer) and kind_of(layer)]
     # Those in a copy have shortcuts. The user's own stay, if `accelerate` worked around them.
-    are_users = hasattr(model, "acceleration") and not any(map(has_shortcuts, drop_ins))
+    in_place = hasattr(model, "acceleration") and model.acceleration.in_place
+    are_users = in_place and not any(map(has_shortcuts, drop_ins))
     if drop_ins and not are_users and type(model) in _keras.GRAPH_MODELS:
         model = stock_copy(model)
     for _, layer in walk(model):

@@ -133,7 +133,7 @@ def forget_traces(layer: keras.Layer) -> None:
 
 
 def accelerate_in_place(root: keras.Layer) -> Acceleration:
-    record = Acceleration()
+    record = Acceleration(in_place=True)
     for path, layer in walk(root):
         forget_traces(layer)
         if is_ours(layer) or isinstance(layer, Projection):

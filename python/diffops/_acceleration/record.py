@@ -11,10 +11,12 @@ class Acceleration:
         replaced: The name of the diffops layer whose work each now does. A shared layer is listed
             once.
         left: Why each other layer of those kinds, or subclassed model, was left as it is.
+        in_place: Whether it changed the model itself, and made no copy.
     """
 
     replaced: dict[str, str] = dataclasses.field(default_factory=dict)
     left: dict[str, str] = dataclasses.field(default_factory=dict)
+    in_place: bool = False
 
     def __str__(self) -> str:
         lines = [f"Replaced {path} with {kind}" for path, kind in self.replaced.items()]

@@ -19,9 +19,12 @@ def _with_mask(call: inspect.Signature) -> inspect.Signature:
     """Keras passes the mask as `mask`, or as `inputs_mask` beside other tensors."""
     new = inspect.Parameter
     parameters = [new("inputs", new.POSITIONAL_OR_KEYWORD), *list(call.parameters.values())[1:]]
-    for name in "mask", "inputs_mask":
-        if name not in call.parameters:
-            parameters.append(new(name, new.KEYWORD_ONLY, default=None))
+    takes_any = any(x.kind == new.VAR_POSITIONAL for x in parameters)
+    if "mask" not in call.parameters:
+        kind = new.KEYWORD_ONLY if takes_any else new.POSITIONAL_OR_KEYWORD
+        parameters.append(new("mask", kind, default=None))
+    if "inputs_mask" not in call.parameters:
+        parameters.append(new("inputs_mask", new.KEYWORD_ONLY, default=None))
     return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 
