@@ -110,6 +110,13 @@ def test_a_shaders_background_reloads(rng, tmp_path, kind, shape):
     assert_close(keras.saving.load_model(tmp_path / "model.keras")(x).numpy(), expected, 0)
 
 
+def test_part_of_a_mesh_of_whole_numbers_with_hard_edges(run):
+    mesh = render.Mesh(np.uint8(9 * np.eye(3)), [[0, 1, 2]], normal_faces=[[40, 41, 42]])
+    camera, layer = [x.numpy()[None] for x in mesh.camera()], layers.Draw(mesh, 8, 8)
+    found = run(lambda *x: layer([tf.ensure_shape(each, [1, 4, 4]) for each in x]), *camera)
+    assert_close(found, render.draw(mesh, *camera, 8, 8).numpy(), 1e-5)
+
+
 def test_a_field_that_is_not_there_cannot_be_trained():
     with refused(r"`train` must be a list of names from alpha.*got \['uv'\]"):
         layers.Draw(render.Mesh(POINTS, FACES), 2, 2, train=["uv"])

@@ -145,6 +145,13 @@ def test_a_points_alpha_multiplies_the_materials(device):
     assert_close(image.numpy()[0, 0], np.array([0.2, 0.2, 0, 0.2]), 1e-5)
 
 
+def test_an_opaque_material_ignores_any_alpha(device):
+    mesh = wall().replace(colors=np.tile([1, 1, 0, -0.01], (4, 1)), face_materials=[0, 0])
+    mesh.materials.append(Material(alpha_mode="blend"))
+    image = render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(), antialias=False)
+    assert_close(image.numpy()[0, 0], np.array([1, 1, 0, 1]), 1e-5)
+
+
 def test_an_unlit_material_shows_its_colour_in_any_light(device):
     found = middle(wall(base_color=COLOR, shading="unlit"), DirectionalLight([2, 1, 2], 0.3))
     assert_close(found, linear(COLOR), 1e-5)

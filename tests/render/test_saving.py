@@ -198,3 +198,13 @@ def test_gltf_keeps_each_filter_and_the_alpha_of_colours(tmp_path):
 def test_an_obj_of_any_name_finds_its_texture(tmp_path, name):
     again = saved(ball(base_color_texture=RGB), tmp_path / f"{name}.obj")
     assert_close(again.materials[0].base_color_texture, RGB, 0.003)
+
+
+@pytest.mark.parametrize("suffix", ["glb", "obj"])
+@pytest.mark.parametrize("shape", [(2, 2), (2, 2, 1), (2, 2, 2)])
+def test_grey_colours_and_textures(tmp_path, rng, suffix, shape):
+    paint = render.Material(base_color_texture=rng.random(shape))
+    fields = {"uv": np.eye(3, 2), "colors": rng.random((3, 1)), "materials": [paint]}
+    mesh = render.Mesh(np.eye(3), [[0, 1, 2]], **fields)
+    mesh.save(tmp_path / f"grey.{suffix}")
+    assert abs(picture(render.load(tmp_path / f"grey.{suffix}")) - picture(mesh)).max() < 0.01

@@ -15,6 +15,8 @@ from diffops.render._fields import Fields, map_arrays
 from diffops.render._precision import is_far_off
 from diffops.render.lights import Light
 
+_PLACES = "points", "normals", "uv", "position", "direction"
+
 
 @keras.saving.register_keras_serializable(package="diffops")
 class Draw(CoordinateLayer):
@@ -68,6 +70,11 @@ class Draw(CoordinateLayer):
         for name in "normals", "uv", "colors":  # As weights, their faces could not be checked.
             if getattr(mesh, name) is not None:
                 mesh.attribute(name)
+        if mesh.normals is None and mesh.normal_faces is not None:
+            # In a graph, `draw` makes room for these rows without seeing them.
+            rows = np.asarray(mesh.normal_faces)
+            dense = np.unique(rows, return_inverse=True)[1].reshape(rows.shape)
+            mesh = mesh.replace(normal_faces=np.where(rows < 0, -1, dense))
         self.height, self.width = height, width
         self.antialias, self.cull = antialias, cull
         self.background = None if background is None else _to_floats(background).tolist()
@@ -91,9 +98,11 @@ class Draw(CoordinateLayer):
         self.built = True
 
     def _weight_like(self, name: str, given: Any, number: int) -> keras.Variable:
-        value, dtype = _to_floats(given), self._coordinate_dtype("float32")
+        is_color = "face" not in name and name not in _PLACES
+        value = _to_floats(given) if is_color else np.asarray(given)
+        dtype = self._coordinate_dtype("float32")
         if "face" in name:
-            value, dtype = np.asarray(given), "int64"
+            dtype = "int64"
         elif value.dtype == np.float64 and (
             tf.is_tensor(given) or (name == "points" and is_far_off(value))
         ):

@@ -93,7 +93,7 @@ class Materials:
             color *= tint[..., :3]
             alpha *= tint[..., 3:] if channels == 4 else 1
         # A negative cutoff marks a blend.
-        alpha = tf.where(cutoff < 0, alpha, tf.cast(alpha >= cutoff, self._dtype))
+        alpha = tf.where(cutoff < 0, alpha, tf.cast(tf.nn.relu(alpha) >= cutoff, self._dtype))
         return Paint(color, glow, metallic, roughness, occlusion, alpha, lit > 0.5, bump, slopes)
 
     def _factors_of(self, material: Material) -> tf.Tensor:
@@ -156,6 +156,8 @@ class Materials:
             image = to_color(given, self._dtype)
             if image.shape.rank == 2 and given is not self._mesh.colors:  # A grey picture.
                 image = image[..., None]
+            if image.shape[-1] is None:
+                image = tf.ensure_shape(image[..., :3], [*image.shape[:-1], 3])
             if image.shape[-1] in (1, 2):
                 image = tf.concat([image[..., :1], image[..., :1], image], -1)
             if is_srgb:

@@ -1,6 +1,6 @@
 """Draws a mesh with its materials, under lights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import tensorflow as tf
@@ -67,7 +67,8 @@ def draw(
         vertices = project(mesh.points, view, projection)
         widen = Precision().widen
         camera = widen("view", view) @ widen("projection", projection)
-        shader = partial(_shade, mesh, Surfaces(mesh, camera, vertices.dtype), every)
+        shines = [x.prepare(vertices.dtype) for x in every]
+        shader = partial(_shade, mesh, Surfaces(mesh, camera, vertices.dtype), shines)
         rest = mesh.faces, height, width
         if is_see_through(mesh):
             samples = smoothing.SAMPLES if antialias else [(0.0, 0.0)]
@@ -88,9 +89,11 @@ def draw(
         return tf.concat([color, image[..., 3:] + tf.zeros_like(color[..., :1])], -1)
 
 
-def _shade(mesh: Mesh, surfaces: Surfaces, lights: list[Light], found: Fragments) -> tf.Tensor:
+def _shade(
+    mesh: Mesh, surfaces: Surfaces, shines: list[Callable[..., tf.Tensor]], found: Fragments
+) -> tf.Tensor:
     surface, paint = surfaces.at(found)
-    color = sum((x.shine(surface) for x in lights), paint.glow * tf.ones_like(surface.bend))
+    color = sum((shine(surface) for shine in shines), paint.glow * tf.ones_like(surface.bend))
     if any(x.shading == "unlit" for x in mesh.materials):
         color = tf.where(paint.is_lit, color, paint.color)
     color = to_srgb(tf.minimum(color, 1))

@@ -4,7 +4,9 @@ A colour is a number, `[3]`, or `[B, 3]` for each picture. No light casts shadow
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +26,10 @@ class Light(Fields):
     def shine(self, surface: Surface) -> tf.Tensor:
         """Returns the linear colour that the surface sends to the eye."""
         raise NotImplementedError
+
+    def prepare(self, dtype: tf.DType) -> Callable[[Surface], tf.Tensor]:
+        """Returns `shine`, with what is the same for every surface worked out."""
+        return self.shine
 
 
 @dataclass(eq=False)
@@ -107,26 +113,39 @@ class EnvironmentLight(Light):
 
     radiance: TensorLike
 
-    def shine(self, surface: Surface) -> tf.Tensor:
-        radiance, lobe = to_color(self.radiance, surface.color.dtype), tf.square(surface.roughness)
-        mirrored = 2 * surface.facing() * surface.normal - surface.to_eye
-        # A wide lobe leans from the mirrored direction to the normal.
-        middle = mirrored + tf.minimum(lobe, 1) ** 1.3 * (surface.normal - mirrored)
-        if radiance.shape.rank in (4, 5):
-            cube = BlurredCube(radiance)
-            around, reflection = cube.matte(surface.normal), cube.glossy(middle, lobe, surface.bend)
-        else:
-            count = _count_harmonics(radiance)
-            blurred = radiance * _cosine_lobe(count).astype(radiance.dtype.as_numpy_dtype)
-            around, sharp = (
-                _in_directions(surface.normal, blurred),
-                _in_directions(middle, radiance),
-            )
-            # The roughest lobe is the matte one.
-            rough = tf.clip_by_value((lobe - 0.1) / 0.6, 0, 1)
-            reflection = sharp + rough * (_in_directions(middle, blurred) - sharp)
-        matte, glossy = surface.shares()
-        return surface.occlusion * (matte * around + glossy * reflection)
+    def prepare(self, dtype: tf.DType) -> Callable[[Surface], tf.Tensor]:
+        radiance = to_color(self.radiance, dtype)
+        return partial(
+            _reflect, (BlurredCube if radiance.shape.rank in (4, 5) else _Bands)(radiance)
+        )
+
+
+class _Bands:
+    """Spherical harmonics, with the lookups of a `BlurredCube`."""
+
+    def __init__(self, radiance: tf.Tensor) -> None:
+        kept = _cosine_lobe(_count_harmonics(radiance)).astype(radiance.dtype.as_numpy_dtype)
+        self._sharp, self._blurred = radiance, radiance * kept
+
+    def matte(self, normals: tf.Tensor) -> tf.Tensor:
+        return _in_directions(normals, self._blurred)
+
+    def glossy(self, directions: tf.Tensor, lobe: tf.Tensor, bend: tf.Tensor) -> tf.Tensor:
+        # The roughest lobe is the matte one.
+        rough = tf.clip_by_value((lobe - 0.1) / 0.6, 0, 1)
+        sharp = _in_directions(directions, self._sharp)
+        return sharp + rough * (self.matte(directions) - sharp)
+
+
+def _reflect(around: BlurredCube | _Bands, surface: Surface) -> tf.Tensor:
+    lobe = tf.square(surface.roughness)
+    mirrored = 2 * surface.facing() * surface.normal - surface.to_eye
+    # A wide lobe leans from the mirrored direction to the normal.
+    middle = mirrored + tf.minimum(lobe, 1) ** 1.3 * (surface.normal - mirrored)
+    matte, glossy = surface.shares()
+    return surface.occlusion * (
+        matte * around.matte(surface.normal) + glossy * around.glossy(middle, lobe, surface.bend)
+    )
 
 
 def _by_picture(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
@@ -141,7 +160,7 @@ def _color(value: TensorLike, surface: Surface) -> tf.Tensor:
 def _count_harmonics(radiance: tf.Tensor) -> int:
     shape = radiance.shape
     count = (shape[-2] or 0) if shape.rank in (2, 3) else 0
-    is_panorama = shape.rank == 3 and count > 16 and shape[0] == count // 2
+    is_panorama = shape.rank == 3 and count > 36 and shape[0] == count // 2
     if is_panorama or not count or math.isqrt(count) ** 2 != count:
         raise ValueError(
             "`radiance` must be a cube map [6, N, N, 3] or harmonics [K, 3] with K a square, and "

@@ -1,5 +1,6 @@
 """A mesh with its materials."""
 
+import contextlib
 import math
 import os
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from diffops._geometry import holds_tensor, unit
+from diffops._geometry import holds_tensor, require_shape, unit
 from diffops.ops._arguments import TensorLike, to_indices
 from diffops.render._faces import Faces
 from diffops.render._fields import Fields
@@ -108,10 +109,13 @@ class Mesh(Fields):
     def bounding_ball(self) -> tuple[TensorLike, TensorLike]:
         """Returns the middle of the faces' box, and their greatest distance from it.
 
-        They are a float64 array and a number, or inside a `tf.function` float64 tensors.
+        They are a float64 array and a number, or for tensors in a graph float64 tensors.
         """
-        centre, radius = _ball(cast(self.points, tf.float64), self.faces)
-        return (centre.numpy(), radius.numpy()) if tf.executing_eagerly() else (centre, radius)
+        with (
+            contextlib.nullcontext() if holds_tensor([self.points, self.faces]) else tf.init_scope()
+        ):
+            ball = _ball(cast(self.points, tf.float64), self.faces)
+            return (ball[0].numpy(), ball[1].numpy()) if tf.executing_eagerly() else ball
 
     def camera(
         self, direction: TensorLike = (0.5, 0.35, 1.0), aspect: float = 1.0, fov_y: float = 0.6
@@ -125,7 +129,7 @@ class Mesh(Fields):
         """
         precision = Precision()
         centre, radius = _ball(precision.widen("mesh.points", self.points), self.faces)
-        (towards,) = precision.widen_shaped(direction=(direction, 3))
+        towards = require_shape("direction", cast(direction, tf.float64), [3])
         distance = radius / math.sin(math.atan(math.tan(fov_y / 2) * min(aspect, 1)))
         view = look_at(centre + distance * unit(towards), centre)
         projection = perspective(fov_y, aspect, (distance - radius) / 10)
@@ -185,7 +189,7 @@ def _count_named(faces: TensorLike) -> int | None:
         faces = tf.convert_to_tensor(faces) if tf.executing_eagerly() else faces
         if "CPU" not in getattr(faces, "backing_device", ""):
             return None
-    return int(np.asarray(faces).max(initial=0)) + 1
+    return int(np.asarray(faces).max(initial=-1)) + 1
 
 
 def _shared_normals(points: TensorLike, faces: TensorLike, rows: TensorLike) -> tf.Tensor:

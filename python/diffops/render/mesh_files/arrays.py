@@ -28,7 +28,11 @@ def to_arrays(mesh: Mesh) -> Mesh:
 
 
 def _to_array(name: str, array: np.ndarray) -> np.ndarray:
-    shape, is_texture = array.shape, name.endswith("texture")
+    is_texture = name.endswith("texture")
+    array = array[..., None] if is_texture and array.ndim == 2 else array
+    if (is_texture or name == "colors") and array.shape[-1:] in ((1,), (2,)):  # Grey, and alpha.
+        array = np.concatenate([array[..., :1], array[..., :1], array], -1)
+    shape = array.shape
     if name in _NUMBERS or name in _COLORS:
         need = () if name in _NUMBERS else (3,)
         if array.size != np.prod(need):

@@ -67,4 +67,4 @@ def to_bytes(colors: np.ndarray) -> np.ndarray:
 
 
 def to_picture(texture: np.ndarray) -> Image.Image:
-    return Image.fromarray(to_bytes(texture[..., 0] if texture.shape[-1] == 1 else texture))
+    return Image.fromarray(to_bytes(texture))

@@ -104,9 +104,8 @@ def write(start: Path, material: Any) -> list[str]:
     if material.normal_texture is not None:
         pictures[f"norm -bm {material.normal_scale:.6g}"] = "normal", material.normal_texture
     if (finish := material.metallic_roughness_texture) is not None:
-        finish = np.broadcast_to(finish[..., :3], (*finish.shape[:2], 3))
-        pictures["map_Pr"] = "roughness", material.roughness * finish[..., 1:2]
-        pictures["map_Pm"] = "metallic", material.metallic * finish[..., 2:]
+        pictures["map_Pr"] = "roughness", material.roughness * finish[..., 1]
+        pictures["map_Pm"] = "metallic", material.metallic * finish[..., 2]
     lines, clamp = [], "-clamp on " * (set(material.wrap) == {"clamp"})
     for key, (name, texture) in pictures.items():
         to_picture(texture).save(picture := Path(f"{start}_{name}.png"))

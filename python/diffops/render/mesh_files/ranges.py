@@ -52,8 +52,7 @@ def _rebalance_products(
         factor, texture = getattr(material, name), getattr(material, texture_name)
         parts = [colors[..., channels]] if texture_name == "base_color_texture" else []
         if is_textured := has_uv and texture is not None:
-            # A copy, since materials may share it.
-            texture = np.repeat(texture, 3 if texture.shape[-1] == 1 else 1, -1)
+            texture = texture.copy()  # Materials may share it.
             parts.append(texture[..., channels])
         parts = [x for x in parts if x.size]
         if parts and any((x > 1).any() for x in (factor, *parts)):
