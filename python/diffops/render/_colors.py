@@ -14,6 +14,13 @@ def to_color(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     return cast(value, dtype) / white if white else cast(value, dtype)
 
 
+def spread_grey(colors: tf.Tensor) -> tf.Tensor:
+    """Gives grey, with or without alpha, three channels of colour."""
+    if colors.shape[-1] not in (1, 2):
+        return colors
+    return tf.concat([colors[..., :1], colors[..., :1], colors], -1)
+
+
 def to_linear(srgb: tf.Tensor) -> tf.Tensor:
     curved = ((tf.maximum(srgb, 0.04) + 0.055) / 1.055) ** 2.4
     return tf.where(srgb > 0.04045, curved, srgb / 12.92)

@@ -10,7 +10,7 @@ from diffops.ops._arguments import TensorLike, require_choice
 from diffops.ops.fragments import Fragments
 from diffops.ops.interpolate import interpolate
 from diffops.ops.texture import texture
-from diffops.render._colors import to_color, to_linear
+from diffops.render._colors import spread_grey, to_color, to_linear
 from diffops.render._precision import cast
 from diffops.render.mesh import Material, Mesh
 
@@ -158,8 +158,7 @@ class Materials:
                 image = image[..., None]
             if image.shape[-1] is None:
                 image = tf.ensure_shape(image[..., :3], [*image.shape[:-1], 3])
-            if image.shape[-1] in (1, 2):
-                image = tf.concat([image[..., :1], image[..., :1], image], -1)
+            image = spread_grey(image)
             if is_srgb:
                 colors = to_linear(image[..., :3])
                 image = colors if image.shape[-1] == 3 else tf.concat([colors, image[..., 3:]], -1)

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from diffops.render._colors import spread_grey, to_color
 from diffops.render._fields import map_arrays
 from diffops.render.mesh import Mesh
 
@@ -30,8 +32,6 @@ def to_arrays(mesh: Mesh) -> Mesh:
 def _to_array(name: str, array: np.ndarray) -> np.ndarray:
     is_texture = name.endswith("texture")
     array = array[..., None] if is_texture and array.ndim == 2 else array
-    if (is_texture or name == "colors") and array.shape[-1:] in ((1,), (2,)):  # Grey, and alpha.
-        array = np.concatenate([array[..., :1], array[..., :1], array], -1)
     shape = array.shape
     if name in _NUMBERS or name in _COLORS:
         need = () if name in _NUMBERS else (3,)
@@ -44,6 +44,6 @@ def _to_array(name: str, array: np.ndarray) -> np.ndarray:
         array = array[0]
     if "face" in name:
         return array.astype(np.int64)
-    if (is_texture or name in (*_COLORS, "colors")) and array.dtype in (np.uint8, np.uint16):
-        return array / np.iinfo(array.dtype).max
+    if is_texture or name in (*_COLORS, "colors"):
+        return spread_grey(to_color(array, tf.float64)).numpy()
     return array.astype(np.float64)
