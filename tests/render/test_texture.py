@@ -332,3 +332,15 @@ def test_bad_arguments_are_refused(device):
         render.texture(image, uv, index=0)
     with refused(r"`image\[1\]` must have shape .* with the C of the others, got \(4, 4, 2\)"):
         render.texture([image, image[..., :2]], uv, index=0)
+
+
+def test_the_derivatives_have_a_gradient_at_a_whole_level(run, rng):
+    image, uv, _ = lookups(rng, (16, 16), (2, 30), dtype=np.float64)
+    low, high = (reference.texture(image, uv, filter="mipmap", level_bias=x) for x in (1, 2))
+    steps = np.broadcast_to(np.diag([2, 1]) / 16, (2, 30, 2, 2))
+
+    def mipmap(steps):
+        return render.texture(image, uv, uv_derivatives=steps, filter="mipmap")
+
+    _, found = run.with_gradients(mipmap, steps, grad=low)
+    assert_close(found[..., 0, 0], (low * (high - low)).sum(-1) * 8 / np.log(2), 1e-6)

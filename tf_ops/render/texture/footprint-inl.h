@@ -28,9 +28,10 @@ class Footprint {
 
  public:
   V level, blend;     // The latter is the weight of the next level.
+  M has_slope;        // Whether `blend` would grow with the level, as it does from a whole one too.
   bool is_stretched;  // Whether there may be several taps.
 
-  DIFFOPS_INLINE Footprint() : level(0), blend(0), is_stretched(false) {}
+  DIFFOPS_INLINE Footprint() : level(0), blend(0), has_slope(V(0) < V(0)), is_stretched(false) {}
 
   DIFFOPS_INLINE void Measure(const V (&steps)[2][2], V bias, V top, int max_anisotropy) {
     V square[2];
@@ -49,6 +50,7 @@ class Footprint {
     const V exact = MulAdd(V(0.5f), Log2(square_), bias);
     const V clamped = Select(exact > V(0), Min(exact, top), V(0));
     level = Floor(clamped), blend = clamped - level;
+    has_slope = (exact >= V(0)) & (exact < top);
   }
 
   DIFFOPS_INLINE V LevelWeight(V coarser) const {
@@ -71,7 +73,7 @@ class Footprint {
   }
 
   DIFFOPS_INLINE void Back(const FootprintGradient<V>& to, V (&to_steps)[2][2], V& to_bias) const {
-    to_bias = Select(blend > V(0), to.level, V(0));
+    to_bias = Select(has_slope, to.level, V(0));
     const V to_log = V(1.4426950408889634) * to_bias, scale = to_log * Reciprocal(square_);
     const M varies = (square_ > V(kTiny)) & (square_ < V(kHuge));
     DIFFOPS_UNROLL

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from diffops._library import kernels
@@ -14,11 +13,6 @@ from diffops.ops._gradients import (
     refuse_gradients,
     sum_like,
 )
-
-
-def _just_above(bias: tf.Tensor) -> tf.Tensor:
-    """A whole level reads only itself, so the op finds no slope there. This gets the one above."""
-    return bias + 16 * np.finfo(bias.dtype.as_numpy_dtype).eps
 
 
 def _register(
@@ -43,9 +37,6 @@ def _register(
         if is_wanted(op, 0):
             gradients[0] = to_image(*arguments, **options)
         if is_wanted(op, *points):
-            if "biases" in lengths and lists[1] and is_wanted(op, 2 + len(lists[0])):
-                lists[1] = [_just_above(*lists[1])]
-                arguments = *op.inputs[:2], *lists, grad
             for i, x in zip(points, tf.nest.flatten(to_points(*arguments, **options)), strict=True):
                 gradients[i] = sum_like(x, op.inputs[i])
         return gradients

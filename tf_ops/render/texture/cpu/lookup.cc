@@ -133,7 +133,8 @@ HWY_NOINLINE void GradToVector(const Lookups<T>& lookups, int64_t image, int64_t
   PointGradient<V> gradient;
   for (int tap = -lanes.reach; tap <= lanes.reach && lookups.filter != Filter::kNearest; ++tap) {
     for (const bool coarser : {false, true}) {
-      const uint32_t points = lanes.Reading(tap, coarser);
+      const uint32_t points =
+          lanes.Reading(tap, false) & (coarser ? point.footprint.has_slope.Bits() : ~0u);
       if (!points) continue;
       const Quad<V> quad = point.QuadOf(lookups, V(coarser), tap);
       Quads<T> quads;

@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kThreads, kTexels&& kKind == Kind::kPlain ? 4 
          ++tap) {
 #pragma unroll
       for (int coarser = 0; coarser < 2; ++coarser) {
-        if (coarser && !(point.footprint.blend > 0)) continue;
+        if (coarser && !point.footprint.has_slope) continue;
         const Quad<T> quad = point.QuadOf(method, coarser, tap);
         Blend<T> blends[kPart], dot = {};
         thread.template TapsOf<kPart>(lookups, pyramid, quad, point.Slot(coarser)).Read(c, blends);
