@@ -9,41 +9,8 @@ import trimesh
 
 from diffops import render
 from diffops.render import AmbientLight, DirectionalLight, EnvironmentLight, Material, PointLight
-from tests import scenes
 from tests.support import assert_close, refused
-
-CAMERA = render.look_at([0, 0, 4]), render.orthographic(2)
-CORNERS = np.float32([[-2, -2, 0], [2, -2, 0], [2, 2, 0], [-2, 2, 0]])
-COLOR = np.float32([0.8, 0.5, 0.2])
-
-
-def linear(srgb):
-    return np.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
-
-
-def wall(**fields):
-    return render.Mesh(
-        CORNERS, scenes.QUAD, uv=CORNERS[:, :2] / 4 + 0.5, materials=[Material(**fields)]
-    )
-
-
-def middle(mesh, lights):
-    """The linear colour where the eye meets the wall head on."""
-    return linear(render.draw(mesh, *CAMERA, 3, 3, lights=lights).numpy()[1, 1, :3])
-
-
-def gltf_model(light, metallic, roughness, normal=(0, 0, 1)):
-    """Appendix B of the glTF specification, times pi and the cosine, for an eye along z."""
-    light, eye = trimesh.unitize([light, (0, 0, 1)])
-    half, a2, color = trimesh.unitize(light + eye), roughness**4, linear(COLOR)
-    nl, nv, nh = np.dot([light, eye, half], trimesh.unitize(normal))
-    facets = a2 / np.pi / (nh**2 * (a2 - 1) + 1) ** 2
-    seen = 0.5 / (nv * np.sqrt(a2 + (1 - a2) * nl**2) + nl * np.sqrt(a2 + (1 - a2) * nv**2))
-    grazing, glossy = (1 - eye @ half) ** 5, facets * seen
-    fresnel = 0.04 + 0.96 * grazing
-    plastic = (1 - fresnel) * color / np.pi + fresnel * glossy
-    metal = (color + (1 - color) * grazing) * glossy
-    return np.pi * nl * (plastic + metallic * (metal - plastic))
+from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, linear, middle, wall
 
 
 def test_ambient_light_shows_the_base_colours(device):
@@ -76,67 +43,6 @@ def test_textures_multiply_their_fields_and_a_normal_map_tilts(device):
 def test_a_far_texture_is_filtered_in_linear_light(device):
     board = np.indices((64, 64)).sum(0)[..., None] % 2 * np.ones(3)
     assert_close(middle(wall(base_color_texture=board), AmbientLight(1.0)), np.full(3, 0.5), 1e-4)
-
-
-@pytest.mark.parametrize("roughness", [0.1, 0.5, 1.0])
-def test_an_even_environment_leaves_white_white(device, roughness):
-    harmonics = np.pad(np.full((1, 3), 0.5 * np.sqrt(4 * np.pi)), [(0, 8), (0, 0)])
-    for radiance in np.full((6, 8, 8, 3), 0.5), harmonics:
-        assert_close(
-            middle(wall(roughness=roughness), EnvironmentLight(radiance)), np.full(3, 0.5), 5e-3
-        )
-
-
-def test_a_mirror_shows_what_is_behind_the_eye(device, rng):
-    sides = rng.random((6, 1, 1, 3))
-    found = middle(
-        wall(metallic=1.0, roughness=0.0), EnvironmentLight(np.tile(sides, (1, 16, 16, 1)))
-    )
-    assert_close(found, sides[4, 0, 0], 0.01)
-
-
-def test_glass_shows_what_is_behind_it(device):
-    mesh = render.Mesh(
-        np.r_[CORNERS, CORNERS - [0, 0, 1]],
-        np.r_[scenes.QUAD, np.add(scenes.QUAD, 4)],
-        materials=[Material([1.0, 0, 0], alpha=0.25, alpha_mode="blend"), Material([0, 0, 1.0])],
-        face_materials=[0, 0, 1, 1],
-    )
-    image = render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(1.0))
-    assert_close(image.numpy()[0, 0], np.array([0.25, 0, 0.75, 1]), 1e-5)
-
-
-def cards(count, material):
-    """That many of one material, before a red wall."""
-    return render.Mesh(
-        np.concatenate([CORNERS - np.float32([0, 0, 0.1 * i]) for i in range(count + 1)]),
-        np.concatenate([np.add(scenes.QUAD, 4 * i) for i in range(count + 1)]),
-        materials=[material, Material([1.0, 0, 0])],
-        face_materials=[0] * 2 * count + [1, 1],
-    )
-
-
-@pytest.mark.parametrize(("mode", "clear"), [("mask", 1), ("blend", 0.95**20)])
-def test_a_wall_shows_and_trains_through_any_number_of_surfaces(run, mode, clear):
-    def draw(red):
-        mesh = cards(20, Material([0, 0, 1.0], alpha=0.05, alpha_mode=mode))
-        mesh.materials[1].base_color = [red, 0, 0]
-        return render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(), antialias=False)[0, 0]
-
-    pixel, slope = run.with_gradients(draw, np.float32(0.5), grad=np.float32([1, 0, 0, 0]))
-    assert_close(np.r_[pixel, slope], np.array([0.5 * clear, 0, 1 - clear, 1, clear]), 1e-5)
-
-
-def test_a_stack_of_glass_has_its_colour_and_its_gradients(run):
-    def draw(alpha, red):
-        mesh = cards(4, Material([0, 0, 1.0], alpha=alpha, alpha_mode="blend"))
-        mesh.materials[1].base_color = [red, 0, 0]
-        return render.draw(mesh, *CAMERA, 2, 2, lights=AmbientLight(), antialias=False)[0, 0]
-
-    found = run.with_gradients(draw, *np.float32([0.1, 0.5]), grad=np.float32([1, 0, 0, 0]))
-    clear = 0.9**4
-    assert_close(found[0], np.array([0.5 * clear, 0, 1 - clear, 1]), 1e-5)
-    assert_close(np.array(found[1:]), np.array([-0.5 * 4 * clear / 0.9, clear]), 1e-5)
 
 
 def test_a_points_alpha_multiplies_the_materials(device):
@@ -209,21 +115,6 @@ def test_a_normal_map_does_nothing_where_the_uvs_have_no_area(device):
         for x in (wall(), wall(normal_texture=np.tile([0.7, 0.6, 0.95], (2, 2, 1))))
     )
     assert_close(mapped.numpy(), plain.numpy(), 1e-5)
-
-
-@pytest.mark.parametrize(("metallic", "roughness"), [(0, 1), (1, 0.35), (1, 0.5), (1, 0.8)])
-def test_an_environment_lights_as_the_sum_of_its_texels(device, metallic, roughness):
-    t, s = (np.mgrid[:32, :32] + 0.5) / 16 - 1
-    one = np.ones_like(s)
-    faces = [(one, -t, -s), (-one, -t, s), (s, one, t), (s, -one, -t), (s, -t, one), (-s, -t, -one)]
-    rays = np.moveaxis(np.array(faces), 1, -1).reshape(-1, 3)
-    lengths = np.linalg.norm(rays, axis=1)
-    sky = 0.1 + 10 * (rays / lengths[:, None] @ trimesh.unitize([1, 0.6, 2]) > 0.98)
-    above = zip(*(x[rays[:, 2] > 0] for x in (rays, sky / lengths**3 / 16**2 / np.pi)), strict=True)
-    expected = sum(power * gltf_model(ray, metallic, roughness) for ray, power in above)
-    light = EnvironmentLight(sky.reshape(6, 32, 32, 1) * np.ones(3))
-    found = middle(wall(base_color=COLOR, metallic=metallic, roughness=roughness), light)
-    assert_close(found, expected, 0.15 if metallic else 0.03)
 
 
 def test_a_batch_of_cameras_over_a_background(run):

@@ -1,0 +1,114 @@
+"""`EnvironmentLight`, against the integral of glTF's model over the sky."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import trimesh
+
+from diffops import render
+from diffops.render import EnvironmentLight
+from tests.support import assert_close
+from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, middle, wall
+
+SIDE = 96
+
+
+def texels(side=SIDE):
+    """The direction of each, and its solid angle."""
+    t, s = (np.mgrid[:side, :side] + 0.5) / side * 2 - 1
+    one = np.ones_like(s)
+    faces = [(one, -t, -s), (-one, -t, s), (s, one, t), (s, -one, -t), (s, -t, one), (-s, -t, -one)]
+    rays = np.moveaxis(np.array(faces), 1, -1).reshape(-1, 3)
+    lengths = np.linalg.norm(rays, axis=1, keepdims=True)
+    return rays / lengths, 4 / side**2 / lengths**3
+
+
+def cube(colors):
+    return (colors * np.ones(3)).reshape(6, SIDE, SIDE, 3)
+
+
+def slanted(degrees, turn, **fields):
+    """A wall whose normal leans from the eye, that normal, and the mirrored direction."""
+    lean = np.radians(degrees)
+    normal = np.array([np.sin(lean) * np.cos(turn), np.sin(lean) * np.sin(turn), np.cos(lean)])
+    mesh = wall(base_color=COLOR, **fields).replace(normals=np.tile(normal, (4, 1)))
+    return mesh, normal, 2 * normal[2] * normal - [0, 0, 1]
+
+
+def integral(sky, normal, metallic, roughness):
+    rays, areas = texels()
+    return (sky * areas * gltf_model(rays, metallic, roughness, normal)).sum(0) / np.pi
+
+
+@pytest.mark.parametrize("roughness", [0.2, 0.5, 1.0])
+def test_an_even_environment_lights_alike_in_both_forms(device, roughness):
+    harmonics = np.pad(np.full((1, 3), 0.5 * np.sqrt(4 * np.pi)), [(0, 8), (0, 0)])
+    mesh, normal, _ = slanted(60, 0, roughness=roughness)
+    for radiance in np.full((6, 8, 8, 3), 0.5), harmonics:
+        found = middle(mesh, EnvironmentLight(radiance))
+        assert_close(found, integral(0.5, normal, 0, roughness), 5e-3)
+
+
+def test_a_mirror_shows_what_is_behind_the_eye(device, rng):
+    sides = rng.random((6, 1, 1, 3))
+    found = middle(
+        wall(metallic=1.0, roughness=0.0), EnvironmentLight(np.tile(sides, (1, 16, 16, 1)))
+    )
+    assert_close(found, sides[4, 0, 0], 0.01)
+
+
+@pytest.mark.parametrize("degrees", [0, 45, 70])
+@pytest.mark.parametrize(("metallic", "roughness"), [(0, 0.3), (0, 1), (1, 0.2), (1, 0.5), (1, 1)])
+def test_a_patchy_sky_lights_as_the_sum_of_its_texels(device, rng, metallic, roughness, degrees):
+    mesh, normal, _ = slanted(degrees, rng.uniform(0, 6), metallic=metallic, roughness=roughness)
+    sky = 0.2 + 0.3 * (np.sin(texels()[0] @ rng.normal(0, 3, (3, 3))) > 0)
+    found = middle(mesh, EnvironmentLight(cube(sky)))
+    assert_close(found, integral(sky, normal, metallic, roughness), 0.03)
+
+
+@pytest.mark.parametrize("degrees", [0, 45, 70])
+@pytest.mark.parametrize("roughness", [0.2, 0.35, 0.6])
+def test_a_lamps_reflection_has_its_shape(device, rng, roughness, degrees):
+    """At a slant it is stretched towards the normal. The lamp is 12 degrees wide."""
+    mesh, normal, mirrored = slanted(degrees, rng.uniform(0, 6), metallic=1, roughness=roughness)
+    aside = trimesh.unitize(np.cross(normal + 1e-6, mirrored))
+    found, expected = [], []
+    for way in 0, aside, np.cross(mirrored, aside), 2 * np.cross(mirrored, aside):
+        lamp = trimesh.unitize(mirrored + 2 * roughness**2 * way)
+        sky = 0.9 * (texels()[0] @ lamp[:, None] > np.cos(np.radians(6)))
+        found.append(middle(mesh, EnvironmentLight(cube(sky))))
+        expected.append(integral(sky, normal, 1, roughness))
+    assert_close(np.array(found), np.array(expected), 0.08)
+
+
+@pytest.mark.parametrize("degrees", [0, 60])
+@pytest.mark.parametrize("roughness", [0.2, 0.6, 0.9])
+def test_harmonics_light_as_their_integral(device, rng, roughness, degrees):
+    mesh, normal, _ = slanted(degrees, 1, metallic=1, roughness=roughness)
+    coefficients = np.r_[np.full((1, 3), 1.5), rng.normal(0, 0.1, (15, 3))]
+    sky = render.spherical_harmonics(texels()[0], coefficients).numpy()
+    found = middle(mesh, EnvironmentLight(coefficients))
+    assert_close(found, integral(sky, normal, 1, roughness), 0.02)
+
+
+def test_each_picture_may_have_its_own_environment(run, rng):
+    mesh, _, _ = slanted(50, 1, metallic=0.5, roughness=0.3)
+
+    def draw(radiance):
+        return render.draw(mesh, *CAMERA, 2, 3, lights=EnvironmentLight(radiance))
+
+    cubes = np.float32(rng.random((2, 6, 4, 4, 3)))
+    assert_close(run(draw, cubes), np.stack([draw(x) for x in cubes]), 1e-3)
+
+
+def test_a_cube_map_has_its_true_gradients(eager, rng):
+    cubes = rng.random((2, 6, 8, 8, 3)) / 2
+
+    def draw(shares, roughness, normal):
+        mesh = wall(metallic=0.8, roughness=roughness)
+        mesh = mesh.replace(points=tf.constant(CORNERS, tf.float64), normals=[normal] * 4)
+        light = EnvironmentLight(shares[0] * cubes[0] + shares[1] * cubes[1])
+        return render.draw(mesh, *CAMERA, 1, 1, lights=light, antialias=False)
+
+    arrays = np.array([0.7, 0.9]), np.array(0.23), np.array([0.8, 0.3, 0.5])
+    eager.check_gradients(draw, *arrays, atol=1e-6)
