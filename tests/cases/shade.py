@@ -21,7 +21,8 @@ def _shade(draw):
         mesh = vertices, faces, *scene[0].shape[1:3]
         shader = partial(render.interpolate, colors, faces, background=background)
         behind = render.shade(shader, *mesh, behind=render.fragments(*mesh))
-        return render.shade(lambda found: tf.sin(shader(found)), *mesh) + 0.3 * behind
+        share = kernels.diffops_lockstep(tf.constant(0.3, behind.dtype))
+        return render.shade(lambda found: tf.sin(shader(found)), *mesh) + share * behind
 
     return function, scene
 

@@ -1,57 +1,148 @@
-"""Composites the surfaces that a pixel shows, where materials let light through."""
+"""Composites the surfaces that a pixel shows, where materials let light through.
+
+One loop paints them, front to back. A second takes them off the picture again, and so knows what
+lies before and behind each. That makes each surface's gradient a term of its own, which lets XLA
+sum the terms of a loop whose length it does not know.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from diffops.ops.fragments import Fragments, fragments
-from diffops.ops.shade import shade
+from diffops._library import kernels
+from diffops._tensorflow import is_compiling, is_recording
+from diffops.ops.fragments.function import Fragments, find_fragments, fragments
 
 Shader = Callable[[Fragments], tf.Tensor]  # It gives premultiplied colours, and alpha.
 
-_NEAREST = 4  # The surfaces that have all their gradients.
+
+class _Painted(NamedTuple):
+    """A surface that lets no light through cannot be taken off, so the rest is also kept apart."""
+
+    picture: tf.Tensor
+    lit: tf.Tensor  # The number of each pixel's layers that light reaches.
+    hidden: tf.Tensor  # The picture of the others.
+    layers: tf.Tensor
+
+
+class _Peeled(NamedTuple):
+    """What is left after some layers."""
+
+    layers: tf.Tensor
+    face_ids: tf.Tensor  # Of the last of them.
+    depth: tf.Tensor
+    free: tf.Tensor  # The steps between pixels on which none of them has a boundary.
+    clear: tf.Tensor  # The light that they let through.
+    rest: tf.Tensor  # The picture without them.
 
 
 def composite(shader: Shader, *mesh: Any, cull: str | None) -> tf.Tensor:
-    """`mesh` is the first four arguments of `fragments`."""
-    picture, behind = shade(shader, *mesh, background=0, cull=cull), None
-    for layer in range(2, _NEAREST + 1):
-        behind, clear = fragments(*mesh, behind=behind, cull=cull), 1 - picture[..., 3:]
-        own = partial(_with_the_rest, shader, clear, mesh[2:]) if layer == _NEAREST else shader
-        picture += clear * shade(own, *mesh, behind=behind, background=0, cull=cull)
-    return picture
+    """`mesh` is the first four arguments of `fragments`. The shader must read no variable."""
+    front = fragments(*mesh, cull=cull)
+    stack = _Stack(shader, front, mesh[2:])
+    if is_compiling():
+        paint = tf.function(stack.paint, autograph=False).get_concrete_function()
+        sources = [x for x in paint.captured_inputs if x.dtype.is_floating]
+        painted = paint()
+        gradients = partial(stack.gradients, painted, sources)
+        return tf.custom_gradient(lambda *_: (painted.picture, lambda x: gradients(x)))(*sources)
+    painted = stack.paint()
+    if tf.executing_eagerly() and not is_recording():
+        return painted.picture
+    terms = stack.terms(painted)
+    return painted.picture + (terms - tf.stop_gradient(terms))
 
 
-def _with_the_rest(shader: Shader, clear: tf.Tensor, size: Any, front: Fragments) -> tf.Tensor:
-    """Shades `front` and all that shows behind it. `clear` is the light that reaches `front`.
+class _Stack:
+    def __init__(self, shader: Shader, front: Fragments, size: Any) -> None:
+        self._shader, self._front, self._size = shader, front, size
+        self._mesh = front.vertices, front.faces
+        self._epsilon = float(np.finfo(front.depth.dtype.as_numpy_dtype).eps)
 
-    TensorFlow cannot differentiate a loop of unknown length in every mode. So of the rest, only the
-    surface that a pixel shows most has a gradient. Behind cut-outs, it is all that shows.
-    """
+    def paint(self) -> _Painted:
+        """Its results have no gradients."""
 
-    def after(ids: tf.Tensor, depth: tf.Tensor) -> tuple[tf.Tensor, Fragments]:
-        behind = front._replace(face_ids=ids, depth=depth, behind=None)
-        found = fragments(front.vertices, front.faces, *size, behind=behind)
-        return tf.where(found.covered, shader(found), 0), found
+        def shows_more(painted: _Painted, face_ids: tf.Tensor, *_: Any) -> tf.Tensor:
+            more = tf.reduce_any((face_ids >= 0) & tf.not_equal(painted.hidden[..., 3], 1))
+            # tf.vectorized_map drops a custom gradient. Without this op, XLA refuses the loop.
+            return (
+                more if is_compiling() else kernels.diffops_lockstep(tf.cast(more, "float32")) > 0
+            )
 
-    def shows_more(rest: tf.Tensor, last: Any, *_: Any) -> tf.Tensor:
-        return tf.reduce_any((last[0] >= 0) & (reaching * (1 - rest[..., 3]) > 0))
+        def add(painted: _Painted, *fields: tf.Tensor) -> Any:
+            picture, lit, hidden, layers = painted
+            found = Fragments(fields[0], fields[1], fields[2], *self._mesh)
+            layer, clear = self._shade(found), 1 - picture[..., 3:]
+            is_lit = tf.equal(lit, layers) & (abs(clear) > self._epsilon**0.5)
+            hidden = tf.where(is_lit, hidden, hidden + (1 - hidden[..., 3:]) * layer)
+            lit += tf.cast(is_lit, lit.dtype)
+            return _Painted(picture + clear * layer, lit, hidden, layers + 1), *after(found)
 
-    def add(rest: tf.Tensor, last: Any, most: tf.Tensor, chosen: Any) -> Any:
-        (layer, found), through = after(*last), 1 - rest[..., 3]
-        share = through * layer[..., 3]
-        own = tuple(map(partial(tf.where, share > most), (through, *last), chosen))
-        rest += through[..., None] * layer
-        state = rest, (found.face_ids, found.depth), tf.maximum(share, most), own
-        return tf.nest.map_structure(lambda x, like: tf.ensure_shape(x, like.shape), state, start)
+        def after(found: Fragments) -> Any:
+            return fragments(*self._mesh, *self._size, behind=found)[:3]
 
-    picture = shader(front)
-    reaching, nothing = clear[..., 0] * (1 - picture[..., 3]), tf.zeros_like(picture[..., 3])
-    place = tuple(tf.broadcast_to(x, tf.shape(nothing)) for x in (front.face_ids, front.depth))
-    start = tf.zeros_like(picture), place, nothing, (nothing, *place)
-    ended = tf.nest.map_structure(tf.stop_gradient, tf.while_loop(shows_more, add, start))
-    rest, _, _, (through, *place) = ended
-    strongest = through[..., None] * after(*place)[0]
-    return picture + (1 - picture[..., 3:]) * (rest + (strongest - tf.stop_gradient(strongest)))
+        picture, one = self._shade(self._front), tf.constant(1, tf.int64)
+        first = _Painted(picture, tf.ones_like(picture[..., 3:], tf.int64), picture * 0, one)
+        painted, *_ = _loop(shows_more, add, first, *after(self._front))
+        return _Painted(*map(tf.stop_gradient, painted))
+
+    def terms(self, painted: _Painted) -> tf.Tensor:
+        """An image whose gradients are the picture's."""
+        return self._sum(painted, partial(self._peel, painted), tf.zeros_like(painted.picture))
+
+    def gradients(self, painted: _Painted, sources: list[tf.Tensor], grad: tf.Tensor) -> Any:
+        def peel(before: _Peeled) -> Any:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(sources)
+                term, after = self._peel(painted, before)
+            found = tape.gradient(term, sources, grad, unconnected_gradients="zero")
+            return list(map(tf.convert_to_tensor, found)), after
+
+        return self._sum(painted, peel, list(map(tf.zeros_like, sources)))
+
+    def _sum(self, painted: _Painted, peel: Callable[[_Peeled], Any], zeros: Any) -> Any:
+        def add(total: Any, before: _Peeled) -> Any:
+            term, after = peel(before)
+            return tf.nest.map_structure(tf.add, total, term), after
+
+        ids, depth = tf.zeros_like(self._front.face_ids), tf.zeros_like(self._front.depth) - np.inf
+        free = tf.stack([tf.ones_like(ids, tf.bool)] * 2, -1)
+        clear, none = tf.ones_like(painted.picture[..., 3:]), tf.constant(0, tf.int64)
+        whole = _Peeled(none, ids, depth, free, clear, painted.picture)
+        return _loop(lambda _, x: x.layers < painted.layers, add, zeros, whole)[0]
+
+    def _peel(self, painted: _Painted, before: _Peeled) -> tuple[tf.Tensor, _Peeled]:
+        """Returns the next layer's term, and what is left after it."""
+        behind = self._front._replace(face_ids=before.face_ids, depth=before.depth)
+        steps = tf.cast(before.free, tf.uint8)
+        found = find_fragments(
+            *self._mesh, self._size[0], self._size[1], behind, None, None, edges=True, steps=steps
+        )
+
+        def with_edges(image: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+            masks = [tf.cast(steps, tf.uint8)]
+            return kernels.diffops_shade(image, *self._mesh, found.face_ids, masks)
+
+        # All that lies behind a silhouette or an intersection jumps with it.
+        own = before.free & (kernels.diffops_classify_steps(*self._mesh, found.face_ids) > 0)
+        layer = with_edges(self._shade(found), before.free & ~own)
+        through, layers = 1 - layer[..., 3:], before.layers + 1
+        clear = before.clear * through
+        rest = tf.where(abs(clear) > self._epsilon, (before.rest - layer) / through, 0)
+        rest = tf.stop_gradient(tf.where(tf.equal(painted.lit, layers), painted.hidden, rest))
+        depth, clear = tf.stop_gradient(found.depth), tf.stop_gradient(clear)
+        after = _Peeled(layers, found.face_ids, depth, before.free & ~own, clear, rest)
+        return tf.stop_gradient(before.clear) * with_edges(layer + through * rest, own), after
+
+    def _shade(self, found: Fragments) -> tf.Tensor:
+        return tf.where(found.covered, self._shader(found), 0)
+
+
+def _loop(goes_on: Callable[..., tf.Tensor], step: Callable[..., Any], *start: Any) -> Any:
+    def step_in_shape(*state: Any) -> Any:
+        return tf.nest.map_structure(lambda x, y: tf.ensure_shape(x, y.shape), step(*state), start)
+
+    return tf.while_loop(goes_on, step_in_shape, start)

@@ -15,6 +15,14 @@ from diffops.render._precision import cast
 from diffops.render.mesh import Material, Mesh
 
 _ANISOTROPY = 4
+# What a material without such a texture reads.
+_BLANKS = {
+    "base_color": (1, 1, 1, 1),
+    "metallic_roughness": (1, 1, 1),
+    "emissive": (1, 1, 1),
+    "occlusion": (1,),
+    "normal": (0.5, 0.5, 1),
+}
 # Into a texture that is clamped. One that repeats is doubled, to have its seam in the middle.
 _FOLDS = {
     "repeat": lambda t: (t - 0.5) % 1 + 0.5,
@@ -51,12 +59,12 @@ class Materials:
             )
         self._mesh, self._dtype = mesh, dtype
         self._factors = tf.stack([self._factors_of(x) for x in mesh.materials])
-        self._textures: dict[tuple[int, bool], tf.Tensor] = {}
         self._channels = 3 + is_see_through(mesh)
         (colors, color_faces), (uv, uv_faces) = mesh.attribute("colors"), mesh.attribute("uv")
         colors = None if colors is None else self._linear(colors, True, self._channels)
         self._colors: tuple[Any, Any] = colors, color_faces
         self._uv: tuple[Any, Any] = None if uv is None else cast(uv, dtype), uv_faces
+        self._textures = {name: {} if uv is None else self._textures_of(name) for name in _BLANKS}
 
     def at(self, fragments: Fragments) -> Paint:
         mesh, channels = self._mesh, self._channels
@@ -77,12 +85,10 @@ class Materials:
         if uv is not None:
             uv, slopes = interpolate(uv, uv_faces, fragments, derivatives=True)
 
-        def read(name: str, *blank: float) -> Any:
-            return None if uv is None else self._read(name, blank, material, uv, slopes)
-
-        base, finish = read("base_color", *[1] * channels), read("metallic_roughness", 1, 1, 1)
-        shine, shadow = read("emissive", 1, 1, 1), read("occlusion", 1)
-        bump = read("normal", 0.5, 0.5, 1)
+        base, finish, shine, shadow, bump = (
+            self._read(name, material, uv, slopes) if self._textures[name] else None
+            for name in _BLANKS
+        )
         if finish is not None:
             roughness, metallic = roughness * finish[..., 1:2], metallic * finish[..., 2:]
         if bump is not None:
@@ -115,55 +121,47 @@ class Materials:
         marks = cutoffs[material.alpha_mode], [material.shading == "lit"]
         return tf.concat([*colors, *numbers, *(cast(x, self._dtype) for x in marks)], 0)
 
-    def _read(
-        self,
-        name: str,
-        blank: tuple[float, ...],
-        material: tf.Tensor,
-        uv: tf.Tensor,
-        slopes: tf.Tensor,
-    ) -> tf.Tensor | None:
-        """One kind of texture, in one lookup for each way of reading. Elsewhere it is `blank`."""
+    def _textures_of(self, name: str) -> dict[int, tf.Tensor]:
+        """Each texture of one kind, in linear light, by the id of what was given."""
+        given = {id(x): x for x in (getattr(m, f"{name}_texture") for m in self._mesh.materials)}
+        options = name in ("base_color", "emissive"), len(_BLANKS[name][: self._channels])
+        images = {key: self._linear(x, *options) for key, x in given.items() if x is not None}
+        for image in images.values():
+            if image.shape.rank not in (3, 4):
+                raise ValueError(
+                    f"`{name}_texture` must have shape [rows, columns, C], got {image.shape}."
+                )
+        return images
+
+    def _read(self, name: str, material: tf.Tensor, uv: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
+        """One kind of texture, in one lookup for each way of reading."""
         materials = self._mesh.materials
         given = [getattr(x, f"{name}_texture") for x in materials]
         ways = [None if x is None else _way_of(m) for x, m in zip(given, materials, strict=True)]
-        result = None
+        result = tf.constant(_BLANKS[name][: self._channels], self._dtype)
         for way in filter(None, dict.fromkeys(ways)):
-            own = {id(x): x for x, w in zip(given, ways, strict=True) if w == way}
-            images = [
-                self._linear(x, name in ("base_color", "emissive"), len(blank))
-                for x in own.values()
-            ]
-            for image in images:
-                if image.shape.rank not in (3, 4):
-                    raise ValueError(
-                        f"`{name}_texture` must have shape [rows, columns, C], got {image.shape}."
-                    )
-            places = [
-                list(own).index(id(x)) if w == way else -1 for x, w in zip(given, ways, strict=True)
-            ]
+            keys = [id(x) if w == way else 0 for x, w in zip(given, ways, strict=True)]
+            own = list(filter(None, dict.fromkeys(keys)))
+            images = [self._textures[name][key] for key in own]
+            places = [own.index(key) if key else -1 for key in keys]
             if len(images) == 1 and min(places) == 0:
                 return _look_up(images, None, way, uv, slopes)
             index = tf.gather(np.array([-1, *places]), material + 1)
-            result = tf.constant(blank, self._dtype) if result is None else result
             found = _look_up(images, index, way, uv, slopes)
             result = tf.where(index[..., None] < 0, result, found)
         return result
 
     def _linear(self, given: TensorLike, is_srgb: bool, channels: int) -> tf.Tensor:
         """Colours are decoded before they are filtered."""
-        if (id(given), is_srgb) not in self._textures:
-            image = to_color(given, self._dtype)
-            if image.shape.rank == 2 and given is not self._mesh.colors:  # A grey picture.
-                image = image[..., None]
-            if image.shape[-1] is None:
-                image = tf.ensure_shape(image[..., :3], [*image.shape[:-1], 3])
-            image = spread_grey(image)
-            if is_srgb:
-                colors = to_linear(image[..., :3])
-                image = colors if image.shape[-1] == 3 else tf.concat([colors, image[..., 3:]], -1)
-            self._textures[id(given), is_srgb] = image
-        image = self._textures[id(given), is_srgb]
+        image = to_color(given, self._dtype)
+        if image.shape.rank == 2 and given is not self._mesh.colors:  # A grey picture.
+            image = image[..., None]
+        if image.shape[-1] is None:
+            image = tf.ensure_shape(image[..., :3], [*image.shape[:-1], 3])
+        image = spread_grey(image)
+        if is_srgb:
+            colors = to_linear(image[..., :3])
+            image = colors if image.shape[-1] == 3 else tf.concat([colors, image[..., 3:]], -1)
         if image.shape[-1] < channels:
             return tf.concat([image, tf.ones_like(image[..., :1])], -1)
         return image[..., :channels]

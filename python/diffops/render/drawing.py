@@ -1,6 +1,6 @@
 """Draws a mesh with its materials, under lights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import tensorflow as tf
@@ -15,7 +15,7 @@ from diffops.render._materials import is_see_through
 from diffops.render._precision import Precision
 from diffops.render._surfaces import Surfaces
 from diffops.render.cameras import project
-from diffops.render.lights import AmbientLight, DirectionalLight, Light
+from diffops.render.lights import AmbientLight, DirectionalLight, Light, Shine
 from diffops.render.mesh import Mesh
 
 
@@ -89,9 +89,7 @@ def draw(
         return tf.concat([color, image[..., 3:] + tf.zeros_like(color[..., :1])], -1)
 
 
-def _shade(
-    mesh: Mesh, surfaces: Surfaces, shines: list[Callable[..., tf.Tensor]], found: Fragments
-) -> tf.Tensor:
+def _shade(mesh: Mesh, surfaces: Surfaces, shines: list[Shine], found: Fragments) -> tf.Tensor:
     surface, paint = surfaces.at(found)
     color = sum((shine(surface) for shine in shines), paint.glow * tf.ones_like(surface.bend))
     if any(x.shading == "unlit" for x in mesh.materials):

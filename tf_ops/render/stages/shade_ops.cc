@@ -122,6 +122,8 @@ std::vector<Op> ShadeOps() {
        {floats},
        LayerRule,
        RunComposite<true>},
+      // Whether a loop over layers goes on. tf.vectorized_map gives every iteration the greatest.
+      {"Diffops>Lockstep", {{"flag: T", "[]"}}, {{"output: T", "like flag"}}, {floats}},
       {"Diffops>Shade",
        {shaded, Vertices().ForGradient(), Faces().ForGradient(), ids, Steps().ForGradient()},
        {output},

@@ -60,4 +60,5 @@ tf.RegisterGradient("Diffops>Composite")(
     partial(_composite_gradient, kernels.diffops_composite_grad)
 )
 tf.RegisterGradient("Diffops>Blend")(partial(_composite_gradient, kernels.diffops_blend_grad))
+tf.no_gradient("Diffops>Lockstep")
 refuse_gradients("render.shade", "ShadeGrad", "ShadeByPixelGrad", "CompositeGrad", "BlendGrad")
