@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import machine, tables, workers
 from benchmarks.suites import ROOT, Suites
 
-SUITES = ["table", "shapes", "calls", "growth", "training", "models"]
+SUITES = ["training", "models", "table", "shapes", "growth", "calls"]
 PEERS = ("peer", "stock", "tf.matmul")  # Their failure is not the run's.
 
 

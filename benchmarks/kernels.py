@@ -56,12 +56,6 @@ class KernelTimer:
         self.milliseconds.append(timing.milliseconds)
         return outputs
 
-    def upload_all(self, arrays: list[np.ndarray | None]) -> None:
-        """Copies these ahead of the ops that take them."""
-        for x in arrays:
-            if x is not None:
-                self._upload(x)
-
     def download(self, tensor: DeviceTensor | np.ndarray) -> np.ndarray:
         if isinstance(tensor, np.ndarray):
             return tensor

@@ -6,7 +6,7 @@ import re
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,19 @@ def _resident_bytes(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
+@cache
+def _start_torch(python: str, lock: int) -> Any:
+    return subprocess.Popen(
+        [python, "-m", "benchmarks.torch_peers", str(lock)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        cwd=ROOT,
+        env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+        pass_fds=[lock],
+        text=True,
+    )
+
+
 @dataclass
 class Suites:
     """Each public method is a suite, and yields its jobs."""
@@ -51,30 +64,27 @@ class Suites:
     torch_python: str | None = None
 
     def table(self) -> Iterator[Job]:
-        for op in OPS.values():
+        for series, op in OPS.items():
             for name in op.rows if self.every_row else op.page(self.on_gpu):
                 make, peer = partial(op.rows[name].make, self.on_gpu), op.rows[name].peer
                 if self.on_gpu:
                     yield Job(name, "kernels", partial(self._kernels, make, True, "kernels"))
                 if self.torch_python and peer and not peer.quoted:
-                    yield Job(name, "peer", partial(self._torch, peer.rerun or make))
+                    yield Job(name, "peer", partial(self._torch, peer.rerun or make), series)
                 if op.has_stock if self.on_gpu else "tf32" not in name:
                     yield from self._wall_jobs(name, op, make, True)
 
     def shapes(self) -> Iterator[Job]:
         for name, op in OPS.items():
-            for index in range(20 if self.every_row else 8 * op.has_stock):
+            has_peer = self.torch_python and (op.has_torch or op.rival)
+            for index in range(20 if self.every_row or has_peer else 8 * op.has_stock):
                 make = partial(op.draw, row := f"{name}/{index:02}", self.on_gpu)
-                yield from self._wall_jobs(row, op, make, False)
-                if self.torch_python and (op.has_torch or op.rival):
-                    yield Job(row, "kernels", partial(self._kernels, make, False, "kernels"))
-                    yield Job(
-                        row,
-                        "peer",
-                        partial(self._rival, op.rival, make)
-                        if op.rival
-                        else partial(self._torch, make),
-                    )
+                if has_peer:
+                    peer = partial(self._rival, op.rival) if op.rival else self._torch
+                    yield Job(row, "kernels", partial(self._kernels, make, False, "kernels"), name)
+                    yield Job(row, "peer", partial(peer, make), name)
+                else:
+                    yield from self._wall_jobs(row, op, make, False)
 
     def calls(self) -> Iterator[Job]:
         for name, op in OPS.items():
@@ -119,11 +129,15 @@ class Suites:
         case, results = make(), []
         timer = KernelTimer(self.timer, case.tf32)
         figures: Figures = {"work": case.description}
-        timer.upload_all([*case.inputs, case.grad])
-        machine.take()
-        for label in [name] if case.always_deterministic else [name, "deterministic"]:
-            timer.deterministic, timer.milliseconds = label != name, []
+        labels = [name] if case.always_deterministic else [name, "deterministic"]
+        machine.share()
+        for label in labels:  # Loading kernels and copying take longer than timing.
+            timer.deterministic = label != name
             results.append(list(map(timer.download, case.run_kernels(timer))))
+        machine.take()
+        for label in labels:
+            timer.deterministic, timer.milliseconds, timer.peak = label != name, [], 0
+            case.run_kernels(timer)
             times = [sum(timer.milliseconds[: case.forward_ops]), sum(timer.milliseconds)]
             figures |= {label: times[: 1 + (case.grad is not None)], f"{label} bytes": timer.peak}
         timer.free()
@@ -137,13 +151,9 @@ class Suites:
 
     def _torch(self, question: Sequence[Any] | Make, machine: Machine) -> Figures:
         question = question().torch if callable(question) else question
-        lock = machine.file.fileno()
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        script = ["-m", "benchmarks.torch_peers", str(lock), json.dumps(question)]
-        answer = subprocess.check_output(
-            [str(self.torch_python), *script], cwd=ROOT, env=environment, pass_fds=[lock]
-        )
-        return {"peer": json.loads(answer.splitlines()[-1])}
+        peers = _start_torch(self.torch_python, machine.file.fileno())
+        print(json.dumps(question), file=peers.stdin, flush=True)
+        return {"peer": json.loads(peers.stdout.readline() or '"PyTorch has ended."')}
 
     def _start(self, make: Make) -> tuple[Any, Case, Callable[..., Any]]:
         """Returns the module wall_time, the case, and what makes the passes of a function."""

@@ -1,6 +1,7 @@
 """Times cuDNN, cuBLAS and the sampling ops of PyTorch, in an interpreter that has it.
 
-Its arguments are the descriptor of the machine's lock (workers.py) and a JSON list for `measure`.
+Its argument is the descriptor of the machine's lock (workers.py). It answers each line, a JSON list
+for `measure`, with a line.
 
 Each public function returns the passes of one layout, and each pass takes its faster layout.
 """
@@ -147,5 +148,6 @@ def measure(function: str, precision: str, *sizes: Any) -> list[float]:
 
 if __name__ == "__main__":
     torch.ones(8, 8, device="cuda").square().mm(torch.ones(8, 8, device="cuda"))  # Starts CUDA.
-    fcntl.flock(int(sys.argv[1]), fcntl.LOCK_EX)
-    print(json.dumps(measure(*json.loads(sys.argv[2]))))
+    for line in sys.stdin:
+        fcntl.flock(int(sys.argv[1]), fcntl.LOCK_EX)
+        print(json.dumps(measure(*json.loads(line))), flush=True)

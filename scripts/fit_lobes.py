@@ -1,4 +1,4 @@
-"""Fits the table of python/diffops/render/_lobes.py to the glossy lobe, in about five minutes.
+"""Fits the table of python/diffops/render/_lobes.py to the glossy lobe, in about three minutes.
 
 It prints the share of the lobe's light that the taps misplace.
 """
@@ -15,7 +15,7 @@ from diffops.render._reflectance import DIELECTRIC, sample_lobe
 
 STEPS, BATCH, SAMPLES = 16_000, 64, 384
 # Plastic and a white metal, from the part that is reflected head on and the grazing part.
-MATERIALS = np.float32([[DIELECTRIC, 1], [1, 1]])
+MATERIALS = np.array([[DIELECTRIC, 1], [1, 1]], np.float32)
 
 
 def first_guess() -> np.ndarray:
@@ -26,7 +26,7 @@ def first_guess() -> np.ndarray:
     width = np.r_[1.2 * abs(line) - 0.1, 0.7 * pairs] + 0.7 * np.log(facing) - 1.6 * rough**2
     weights = -1.5 * np.r_[abs(line), pairs] + 0 * rough
     wide = np.tile(6 * rough - 6, 4)
-    return np.float32(np.concatenate([along, aside, width, weights, weights, wide], -1))
+    return np.concatenate([along, aside, width, weights, weights, wide], -1, dtype=np.float32)
 
 
 def examples(
@@ -72,7 +72,8 @@ def main() -> None:
         optimizer.apply([tape.gradient(loss, table)], [table])
 
     for _ in range(STEPS):
-        step(examples(*rng.uniform(0.04, 1, (2, BATCH, 1)), SAMPLES, rng.uniform(0.01, 0.99)))
+        facing, roughness = rng.uniform(0.04, 1, (2, BATCH, 1))
+        step(examples(facing, roughness, SAMPLES, rng.uniform(0.01, 0.99)))
     np.save(_lobes.TABLE, table.numpy())
     for degrees in 0, 30, 45, 60, 70, 80:
         roughness = np.linspace(0.05, 1, 20)[:, None]

@@ -100,6 +100,12 @@ class TestWorkers:
         found = {job.row: figures["ours"] for job, figures in workers.run(jobs, 3, 2)}
         assert list(found) == list(measures) and all(name in found[name] for name in found)
 
+    def test_a_series_shares_a_process_and_ends_with_it(self):
+        measures = [lambda _: {"ours": os.getpid()}] * 2 + [lambda _: os._exit(3)] * 2
+        jobs = [workers.Job("row", "ours", measure, "series") for measure in measures]
+        first, second, *rest = (figures["ours"] for _, figures in workers.run(jobs, 2, 60))
+        assert first == second != os.getpid() and rest == ["It ended with 3."] * 2
+
     def test_nothing_else_runs_while_a_job_is_timed(self, tmp_path):
         def measure(machine):
             for step in "prepare", "time":

@@ -113,7 +113,7 @@ def _wide_weights() -> tuple[np.ndarray, np.ndarray]:
     sphere = _on_every_face(_unit(grid)).reshape(-1, 3)
     areas = np.tile(np.linalg.norm(grid, axis=1) ** -3, 6)
     weights = np.concatenate(np.moveaxis(wide_kernels(_unit(grid) @ sphere.T), -1, 0)) * areas
-    return sphere, np.float32(weights / weights.sum(1, keepdims=True))
+    return sphere, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _grid(side: int, border: int = 0) -> np.ndarray:
@@ -123,7 +123,7 @@ def _grid(side: int, border: int = 0) -> np.ndarray:
 
 
 def _on_every_face(directions: np.ndarray) -> np.ndarray:
-    return np.float32(directions.reshape(-1, 3) @ _FRAMES)
+    return (directions.reshape(-1, 3) @ _FRAMES).astype(np.float32)
 
 
 def _texel_spread(side: int) -> float:
