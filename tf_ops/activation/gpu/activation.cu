@@ -78,24 +78,28 @@ __global__ void GradientOfAll(Activation chosen, int64_t count, const T* saved, 
   Write(values, count - first, to + first);
 }
 
-// A block takes `across` packs of columns, and every `parts`-th set of rows.
-template <class T, int kCount>
+// A block takes `across` packs of columns, and one part of the rows. The last rows come first,
+// since the product before has left them in L2.
+template <class T, int kCount, bool kOnlySums>
 __global__ void __launch_bounds__(kThreads)
     GradientOfColumns(EpilogueGrad<T> e, int across, int parts, Wide<T>* sums_of_parts) {
-  constexpr int kAtOnce = 2;
+  constexpr int kAtOnce = kOnlySums ? 8 : 2;
+  if (kOnlySums) e.to = nullptr, e.activation = Activation::kLinear;
   __shared__ Wide<T> of_threads[kCount][kThreads];
   const int column_blocks = gridDim.x / parts, part = blockIdx.x / column_blocks,
             down = kThreads / across;
   const int64_t first_column = int64_t{blockIdx.x % column_blocks} * across * kCount;
-  const int64_t column = first_column + threadIdx.x % across * kCount, step = parts * down;
+  const int64_t column = first_column + threadIdx.x % across * kCount;
+  const int64_t each = CeilDiv(e.rows, parts), first = (parts - 1 - part) * each,
+                end = min(e.rows, first + each);
   Wide<T> sums[kCount] = {};
-  for (int64_t row = part * down + threadIdx.x / across; row < e.rows && column < e.columns;
-       row += kAtOnce * step) {
+  for (int64_t row = first + threadIdx.x / across; row < end && column < e.columns;
+       row += kAtOnce * down) {
     Pack<T, kCount> saved[kAtOnce] = {}, grad[kAtOnce] = {};
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) {
-      const int64_t index = (row + n * step) * e.columns + column;
-      if (row + n * step >= e.rows) continue;
+      const int64_t index = (row + n * down) * e.columns + column;
+      if (row + n * down >= end) continue;
       grad[n] = Pack<T, kCount>::Load(e.grad + index);
       if (e.to) saved[n] = Pack<T, kCount>::Load(e.saved + index);
     }
@@ -106,8 +110,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int i = 0; i < kCount; ++i)
           sums[i] += values[i] = TimesSlope(activation, saved[n][i], grad[n][i]);
-        if (e.to && row + n * step < e.rows)
-          Pack<T, kCount>::Store(e.to + (row + n * step) * e.columns + column, values);
+        if (e.to && row + n * down < end)
+          Pack<T, kCount>::Store(e.to + (row + n * down) * e.columns + column, values);
       }
     });
   }
@@ -146,11 +150,11 @@ template <class T>
 void Backpropagate(const Gpu& gpu, const EpilogueGrad<T>& e) {
   auto* sums = static_cast<Wide<T>*>(gpu.scratch);
   // Sums alone move so little that the adding of many parts would take as long.
-  const int parts = std::min(EpilogueGradParts(e.rows, e.columns), e.to ? 1024 : 512);
+  const int parts = std::min(EpilogueGradParts(e.rows, e.columns), e.to ? 1024 : 256);
   WithPackCount<T>(e.columns % 16, [&](auto count) {
     const int across = 1 << CeilLog2(std::min<int64_t>(e.columns / count, kWarp));
-    Launch(gpu, GradientOfColumns<T, count>, {CeilDiv(e.columns / count, across) * parts, kThreads},
-           e, across, parts, sums);
+    Launch(gpu, e.to ? GradientOfColumns<T, count, false> : GradientOfColumns<T, count, true>,
+           {CeilDiv(e.columns / count, across) * parts, kThreads}, e, across, parts, sums);
   });
   AddPartialSums<T>(gpu, sums, parts, e.columns, e.grad_bias, 0, nullptr);
 }

@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(kWarp* kTurnRows)
 template <class T>
 int64_t ProductScratch(const Gpu&, const Product& p) {
   return std::max<int64_t>(
-      kBlasWorkspace + TurnsRight<T>(p) * int64_t{p.depth} * p.columns * sizeof(T),
+      kBlasWorkspace + sizeof(NanFlags) +
+          TurnsRight<T>(p) * int64_t{p.depth} * p.columns * sizeof(T),
       int64_t{activation::EpilogueGradParts(p.depth, p.sums())} * p.sums() * sizeof(Wide<T>));
 }
 
@@ -81,8 +82,10 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
                      operands.result,
                      summed ? left_over.bias : operands.sums,
                      relu};
+    auto* flags = reinterpret_cast<NanFlags*>(static_cast<char*>(gpu.scratch) + kBlasWorkspace);
+    if (relu) FindNonFinite(gpu, p, operands, flags);
     if (TurnsRight<T>(p) && gpu.tf32 && RunsCodeFor(900)) {
-      T* turned = reinterpret_cast<T*>(static_cast<char*>(gpu.scratch) + kBlasWorkspace);
+      T* turned = reinterpret_cast<T*>(flags + 1);
       const int across = CeilDiv(p.columns, kWarp);
       Launch(gpu, TransposeKernel<T>,
              {int64_t{across} * CeilDiv(p.depth, kWarp), kWarp * kTurnRows}, operands.right,
@@ -92,7 +95,7 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
     const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
     const bool uses_blas = BlasTakes(kTypeOf<T>, RunsCodeFor(800));
     if (uses_blas && may_fuse && TryBlas(gpu, call)) {
-      if (relu) RestoreNans(gpu, p, operands);
+      if (relu) MultiplySimt(gpu, p, operands, flags);
       left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
     } else {
       call.product.summed = Summed::kNeither, call.bias = nullptr, call.relu = false;

@@ -13,6 +13,13 @@ namespace diffops::inner_product {
 constexpr int kSimtEach = 4, kSimtAcross = 16, kSimtSide = kSimtEach * kSimtAcross, kSimtDepth = 16;
 constexpr int kSimtThreads = kSimtAcross * kSimtAcross, kSimtBlocks = 1024;
 
+// A byte for each block of FindNonFiniteKernel, so that nothing needs clearing.
+union NanFlags {
+  bool of_block[kSimtBlocks];
+  int words[kSimtThreads];
+};
+static_assert(kSimtBlocks == kSimtThreads * sizeof(int));
+
 // Loads lines [first, first + kSimtSide) of an operand, from depth k on.
 template <class T>
 __device__ __forceinline__ void LoadSimtTile(const T* from, bool depth_is_inner, int64_t lines,
@@ -27,14 +34,14 @@ __device__ __forceinline__ void LoadSimtTile(const T* from, bool depth_is_inner,
   }
 }
 
-// Writes the product plus the bias. Given `only_nans`, it does nothing unless that is set, and then
-// writes only the sums that are NaN.
+// Writes the product plus the bias. Given `only_nans`, it does nothing unless one of those flags is
+// set, and then writes only the sums that are NaN.
 template <class T>
 __global__ void __launch_bounds__(kSimtThreads)
-    SimtKernel(Product p, Operands<T> operands, const int* only_nans) {
+    SimtKernel(Product p, Operands<T> operands, const NanFlags* only_nans) {
   __shared__ Wide<T> left[kSimtDepth][kSimtSide + 1], right[kSimtDepth][kSimtSide + 1];
   AwaitPreviousKernel();
-  if (only_nans && !*only_nans) return;
+  if (only_nans && !__syncthreads_or(only_nans->words[threadIdx.x])) return;
   const int x = threadIdx.x % kSimtAcross, y = threadIdx.x / kSimtAcross;
   const int64_t across = CeilDiv(p.columns, kSimtSide), tiles = across * CeilDiv(p.rows, kSimtSide);
   for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
@@ -70,11 +77,11 @@ __global__ void __launch_bounds__(kSimtThreads)
   }
 }
 
-// Sets `found` if a number of the operands or the bias is not finite. Only then can a sum be NaN,
+// Sets a flag if a number of the operands or the bias is not finite. Only then can a sum be NaN,
 // short of an overflow in both directions.
 template <class T>
 __global__ void __launch_bounds__(kSimtThreads)
-    FindNonFiniteKernel(Product p, Operands<T> operands, int* found) {
+    FindNonFiniteKernel(Product p, Operands<T> operands, NanFlags* found) {
   constexpr int kCount = 16 / sizeof(T);
   const int64_t threads = int64_t{gridDim.x} * kSimtThreads;
   Wide<T> zero = 0;
@@ -90,24 +97,22 @@ __global__ void __launch_bounds__(kSimtThreads)
   scan(operands.left, int64_t{p.rows} * p.depth);
   scan(operands.right, int64_t{p.columns} * p.depth);
   if (operands.epilogue.bias) scan(operands.epilogue.bias, p.columns);
-  if (zero != zero) *found = 1;
+  const bool any = __syncthreads_or(zero != zero);
+  if (threadIdx.x == 0) found->of_block[blockIdx.x] = any;
 }
 
 template <class T>
 void MultiplySimt(const Gpu& gpu, const Product& p, const Operands<T>& operands,
-                  const int* only_nans = nullptr) {
+                  const NanFlags* only_nans = nullptr) {
   const int64_t tiles = int64_t{CeilDiv(p.rows, kSimtSide)} * CeilDiv(p.columns, kSimtSide);
   LaunchDependent(gpu, SimtKernel<T>, {std::min<int64_t>(tiles, kSimtBlocks), kSimtThreads}, p,
                   operands, only_nans);
 }
 
-// Follows a product whose relu was fused.
+// Goes before a product whose relu is fused, while the operands may still be in L2.
 template <class T>
-void RestoreNans(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
-  int* found = static_cast<int*>(gpu.scratch);
-  FillBytes(gpu, found, 1, 0);
+void FindNonFinite(const Gpu& gpu, const Product& p, const Operands<T>& operands, NanFlags* found) {
   Launch(gpu, FindNonFiniteKernel<T>, {kSimtBlocks, kSimtThreads}, p, operands, found);
-  MultiplySimt(gpu, p, operands, found);
 }
 
 }  // namespace diffops::inner_product
