@@ -125,7 +125,6 @@ bool TryBlas(const Gpu& gpu, const BlasCall& call) {
   describe(CUBLASLT_MATMUL_DESC_TRANSB, p.left_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   describe(CUBLASLT_MATMUL_DESC_EPILOGUE, fused);
   if (call.bias) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kBlasWorkspace});
   // Partial sums are never rounded to half precision, nor added in an order that varies.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -139,21 +138,32 @@ bool TryBlas(const Gpu& gpu, const BlasCall& call) {
   }
 
   const cublasLtHandle_t handle = Handle(lt);
-  cublasLtMatmulHeuristicResult_t choice;
-  int found = 0;
-  const cublasStatus_t status =
-      lt.MatmulAlgoGetHeuristic(handle, description.get(), first.get(), second.get(), result.get(),
-                                result.get(), preference.get(), 1, &choice, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
-      (status == CUBLAS_STATUS_SUCCESS && found == 0))
-    return false;
-  Check(status);
+  const auto choose = [&](uint64_t workspace, cublasLtMatmulHeuristicResult_t& choice) {
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
+    int found = 0;
+    const cublasStatus_t status =
+        lt.MatmulAlgoGetHeuristic(handle, description.get(), first.get(), second.get(),
+                                  result.get(), result.get(), preference.get(), 1, &choice, &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
+      return false;
+    Check(status);
+    return found > 0;
+  };
+  cublasLtMatmulHeuristicResult_t choice, fixed;
+  uint64_t workspace = kBlasWorkspace;
+  if (!choose(workspace, choice)) return false;
+  // A kernel that hands out its tiles by a counter needs a launch to clear that. The same tiles in
+  // a fixed order are as fast.
+  if (choice.workspaceSize == sizeof(int) && choose(0, fixed) &&
+      fixed.wavesCount == choice.wavesCount) {
+    choice = fixed, workspace = 0;
+  }
   const double wide_one = 1, zero = 0;
   const float one = 1;
   Check(lt.Matmul(handle, description.get(), wide ? static_cast<const void*>(&wide_one) : &one,
                   call.right, first.get(), call.left, second.get(), &zero, call.result,
-                  result.get(), call.result, result.get(), &choice.algo, gpu.scratch,
-                  kBlasWorkspace, StreamOf(gpu)));
+                  result.get(), call.result, result.get(), &choice.algo,
+                  workspace ? gpu.scratch : nullptr, workspace, StreamOf(gpu)));
   return true;
 }
 
