@@ -209,6 +209,32 @@ def test_large_steps_trains_and_is_saved_with_a_keras_model(device, rng, tmp_pat
     assert_close(other.steps.points().numpy(), mesh.vertices + 1, 2e-5)
 
 
+def test_large_steps_is_made_in_a_nested_build_and_called_without_state(device, rng):
+    mesh = bumpy(rng)
+
+    class Inner(keras.Layer):
+        def build(self, _):
+            self.steps = render.LargeSteps(mesh.vertices, mesh.faces)
+
+        def call(self, x):
+            return x[:, None] * self.steps.points()
+
+    class Outer(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = Inner()
+
+        def call(self, x):
+            return self.inner(x)
+
+    model, x = keras.Sequential([keras.Input([1]), Outer()]), np.ones((1, 1), np.float32)
+    moved, _ = model.stateless_call([tf.fill([42, 3], 2.0)], [], x)
+    assert_close(moved.numpy()[0], mesh.vertices + 2, 2e-5)
+    model.compile(keras.optimizers.SGD(63.0), "mse")
+    model.fit(x, mesh.vertices[None] + 1, verbose=0)
+    assert_close(model(x).numpy()[0], mesh.vertices + 1, 2e-5)
+
+
 def test_large_steps_trains_and_is_saved_with_a_module(rng, tmp_path):
     mesh, module, other = bumpy(rng), tf.Module(), tf.Module()
     module.steps, other.steps = (render.LargeSteps(mesh.vertices, mesh.faces) for _ in "ab")

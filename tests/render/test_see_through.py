@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import trimesh
 
 from diffops import render
 from diffops.render import AmbientLight, Material, PointLight
@@ -93,6 +94,50 @@ def test_every_surface_of_a_stack_has_the_gradient_of_its_area(run, rng):
     assert_close(found, 2 * sizes * jumps, 0.03)
 
 
+def test_crossing_shapes_have_the_gradient_of_their_motion(device):
+    """Where two edges fall between the same two centres, the nearer gets the jump of both."""
+    box = trimesh.creation.box([0.9, 0.7, 0.8], trimesh.transformations.euler_matrix(0.4, 0.5, 0.3))
+    parts = [trimesh.creation.icosphere(2, x) for x in (0.6, 0.25)] + [box]
+    both, paints = trimesh.util.concatenate(parts), zip(np.eye(3), [0.3, 1, 0.4], strict=True)
+    of_points, of_faces = (
+        np.repeat(range(3), [len(getattr(x, name)) for x in parts])
+        for name in ("vertices", "faces")
+    )
+    materials = [Material(color, alpha=alpha, alpha_mode="blend") for color, alpha in paints]
+    mesh = render.Mesh(both.vertices, both.faces, materials=materials, face_materials=of_faces)
+
+    def loss(moves, side):
+        points = np.float32(mesh.points) + tf.gather(moves, of_points)[:, None] * [1, 0, 0.5]
+        options = {"lights": AmbientLight(), "antialias": False}
+        picture = render.draw(mesh.replace(points=points), *CAMERA, side, side, **options)
+        centres = (np.arange(side) + 0.5) / side
+        weights = np.sin(4 * centres[:, None, None] + 3 * centres[:, None] + np.arange(4))
+        return tf.reduce_mean(picture * weights)
+
+    moves = tf.Variable([0, 0, 0.4])
+    with tf.GradientTape() as tape:
+        found = loss(moves, 256)
+    expected = [(loss(moves + x, 384) - loss(moves - x, 384)) / 0.04 for x in 0.02 * np.eye(3)]
+    assert_close(
+        tf.convert_to_tensor(tape.gradient(found, moves)).numpy(), np.array(expected), 0.06
+    )
+
+
+@pytest.mark.parametrize("lacks", ["faces", "pixels", "cameras"])
+def test_nothing_to_draw_has_a_gradient_of_zero(run, lacks):
+    mesh = cards(2, Material(alpha=0.5, alpha_mode="blend")).replace(face_materials=None)
+    mesh.faces = mesh.faces[:0] if lacks == "faces" else mesh.faces
+    views = np.stack([CAMERA[0]] * 2)[: 2 * (lacks != "cameras")]
+    size = 2 * (lacks != "pixels"), 3
+
+    def draw(points):
+        return render.draw(mesh.replace(points=points), views, CAMERA[1], *size, antialias=False)
+
+    grad = np.ones((len(views), *size, 4), np.float32)
+    picture, to_points = run.with_gradients(draw, mesh.points, grad=grad)
+    assert picture.shape == grad.shape and not picture.any() and not to_points.any()
+
+
 class Scene(tf.Module):
     def __init__(self):
         self.alpha, self.lamp = tf.Variable(0.1), tf.Variable([1.0, 1, 3])
@@ -125,3 +170,6 @@ def test_stacks_of_different_depths_train_through_vectorized_map(device):
     scene = Scene()
     found = results_of(scene, lambda views: tf.vectorized_map(scene.draw, views))
     assert_all_close(found, results_of(scene, scene.draw), 1e-4)
+    mapped = tf.function(lambda views: tf.vectorized_map(scene.draw, views), jit_compile=True)
+    with pytest.raises(NotImplementedError, match="Pass it the whole batch"):
+        results_of(scene, mapped)

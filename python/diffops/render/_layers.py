@@ -15,6 +15,7 @@ import tensorflow as tf
 from diffops._library import kernels
 from diffops._tensorflow import is_compiling, is_recording
 from diffops.ops.fragments.function import Fragments, find_fragments, fragments
+from diffops.ops.shade.function import shifts_and_swaps
 
 Shader = Callable[[Fragments], tf.Tensor]  # It gives premultiplied colours, and alpha.
 
@@ -34,7 +35,8 @@ class _Peeled(NamedTuple):
     layers: tf.Tensor
     face_ids: tf.Tensor  # Of the last of them.
     depth: tf.Tensor
-    free: tf.Tensor  # The steps between pixels on which none of them has a boundary.
+    unshifted: tf.Tensor  # The steps between pixels on which none of them has the edge of a face.
+    swaps: tf.Tensor  # Those on which the last of them meets the next.
     clear: tf.Tensor  # The light that they let through.
     rest: tf.Tensor  # The picture without them.
 
@@ -67,10 +69,7 @@ class _Stack:
 
         def shows_more(painted: _Painted, face_ids: tf.Tensor, *_: Any) -> tf.Tensor:
             more = tf.reduce_any((face_ids >= 0) & tf.not_equal(painted.hidden[..., 3], 1))
-            # tf.vectorized_map drops a custom gradient. Without this op, XLA refuses the loop.
-            return (
-                more if is_compiling() else kernels.diffops_lockstep(tf.cast(more, "float32")) > 0
-            )
+            return kernels.diffops_lockstep(tf.cast(more, "float32")) > 0
 
         def add(painted: _Painted, *fields: tf.Tensor) -> Any:
             picture, lit, hidden, layers = painted
@@ -85,7 +84,8 @@ class _Stack:
             return fragments(*self._mesh, *self._size, behind=found)[:3]
 
         picture, one = self._shade(self._front), tf.constant(1, tf.int64)
-        first = _Painted(picture, tf.ones_like(picture[..., 3:], tf.int64), picture * 0, one)
+        lit = tf.ones_like(picture[..., 3:], tf.int64)
+        first = _Painted(picture, lit, tf.zeros_like(picture), one)
         painted, *_ = _loop(shows_more, add, first, *after(self._front))
         return _Painted(*map(tf.stop_gradient, painted))
 
@@ -111,34 +111,40 @@ class _Stack:
         ids, depth = tf.zeros_like(self._front.face_ids), tf.zeros_like(self._front.depth) - np.inf
         free = tf.stack([tf.ones_like(ids, tf.bool)] * 2, -1)
         clear, none = tf.ones_like(painted.picture[..., 3:]), tf.constant(0, tf.int64)
-        whole = _Peeled(none, ids, depth, free, clear, painted.picture)
+        whole = _Peeled(none, ids, depth, free, ~free, clear, painted.picture)
         return _loop(lambda _, x: x.layers < painted.layers, add, zeros, whole)[0]
 
     def _peel(self, painted: _Painted, before: _Peeled) -> tuple[tf.Tensor, _Peeled]:
         """Returns the next layer's term, and what is left after it."""
         behind = self._front._replace(face_ids=before.face_ids, depth=before.depth)
-        steps = tf.cast(before.free, tf.uint8)
+        free, (height, width) = before.unshifted & ~before.swaps, self._size
+        steps = tf.cast(free, tf.uint8)
         found = find_fragments(
-            *self._mesh, self._size[0], self._size[1], behind, None, None, edges=True, steps=steps
+            *self._mesh, height, width, behind, None, None, edges=True, steps=steps
         )
-
-        def with_edges(image: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-            masks = [tf.cast(steps, tf.uint8)]
-            return kernels.diffops_shade(image, *self._mesh, found.face_ids, masks)
-
-        # All that lies behind a silhouette or an intersection jumps with it.
-        own = before.free & (kernels.diffops_classify_steps(*self._mesh, found.face_ids) > 0)
-        layer = with_edges(self._shade(found), before.free & ~own)
+        shifts, swaps = shifts_and_swaps(found, free)
+        layer = _with_edges(self._shade(found), found, free & ~shifts)
+        layer = _with_edges(layer, behind, before.swaps)
         through, layers = 1 - layer[..., 3:], before.layers + 1
         clear = before.clear * through
         rest = tf.where(abs(clear) > self._epsilon, (before.rest - layer) / through, 0)
         rest = tf.stop_gradient(tf.where(tf.equal(painted.lit, layers), painted.hidden, rest))
-        depth, clear = tf.stop_gradient(found.depth), tf.stop_gradient(clear)
-        after = _Peeled(layers, found.face_ids, depth, before.free & ~own, clear, rest)
-        return tf.stop_gradient(before.clear) * with_edges(layer + through * rest, own), after
+        # All that lies behind the edge of a face jumps with it.
+        term = tf.stop_gradient(before.clear) * _with_edges(layer + through * rest, found, shifts)
+        place, unshifted = (
+            (found.face_ids, tf.stop_gradient(found.depth)),
+            before.unshifted & ~shifts,
+        )
+        return term, _Peeled(layers, *place, unshifted, swaps, tf.stop_gradient(clear), rest)
 
     def _shade(self, found: Fragments) -> tf.Tensor:
         return tf.where(found.covered, self._shader(found), 0)
+
+
+def _with_edges(image: tf.Tensor, layer: Fragments, steps: tf.Tensor) -> tf.Tensor:
+    """Gives the image's jumps on those steps to the layer's boundaries."""
+    masks = [tf.cast(steps, tf.uint8)]
+    return kernels.diffops_shade(image, layer.vertices, layer.faces, layer.face_ids, masks)
 
 
 def _loop(goes_on: Callable[..., tf.Tensor], step: Callable[..., Any], *start: Any) -> Any:

@@ -26,9 +26,6 @@ class LargeSteps(keras.layers.Layer, tf.Module):
         smoothing: How far a step spreads: over about its square root of edges.
         name: A name for the module.
 
-    Attributes:
-        variable: The `tf.Variable` to train. It has the points' shape, and starts at zero.
-
     Examples:
         >>> shape = LargeSteps([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]], smoothing=1)
         >>> _ = shape.variable.assign([[0, 0, 4], [0, 0, 0], [0, 0, 0]])
@@ -53,19 +50,29 @@ class LargeSteps(keras.layers.Layer, tf.Module):
         self.supports_jit, self.built = False, True
         if not 0 <= smoothing < np.inf:
             raise ValueError(f"`smoothing` must be finite and not negative, got {smoothing}.")
+        with tf.init_scope():  # Keras may call a layer's `build` in a graph.
+            self._prepare(points, faces, smoothing)
+
+    def _prepare(self, points: TensorLike, faces: TensorLike, smoothing: float) -> None:
         mesh = Faces(points, faces)
         start = tf.reshape(mesh.points[:-2], mesh.shape)
         is_far = is_on_a_map(points) or is_far_off(start.numpy())
         self._start = start if is_far else tf.cast(start, mesh.dtype)
         if keras.backend.backend() == "tensorflow":
-            self.variable = self.add_weight(
+            self._weight = self.add_weight(
                 tuple(start.shape), "zeros", mesh.dtype.name, autocast=False
-            ).value
+            )
         else:
-            self.variable = tf.Variable(tf.zeros(start.shape, mesh.dtype))
+            self._weight = tf.Variable(tf.zeros(start.shape, mesh.dtype))
+        self._for_modules = self.variable  # tf.Module does not look inside a Keras weight.
         edges, count = mesh.edges(), len(mesh.points) - 2
         pairs = np.array(edges[:2])[:, np.array(edges.is_first & edges.is_real)]
         self._solve = _factorise(pairs, count, smoothing, mesh.dtype.as_numpy_dtype)
+
+    @property
+    def variable(self) -> tf.Variable:
+        """The `tf.Variable` to train. It has the points' shape, and starts at zero."""
+        return self._weight if isinstance(self._weight, tf.Variable) else self._weight.value
 
     def points(self) -> tf.Tensor:
         """Returns the points as they are now, with a gradient to `variable`."""
@@ -78,7 +85,7 @@ class LargeSteps(keras.layers.Layer, tf.Module):
             # It is its own transpose. The gradient of a gather comes as IndexedSlices.
             return tf.reshape(solved, shape), lambda dy: spread(tf.convert_to_tensor(dy))
 
-        return self._start + tf.cast(spread(self.variable.value()), self._start.dtype)
+        return self._start + tf.cast(spread(tf.identity(self.variable)), self._start.dtype)
 
 
 def _factorise(

@@ -210,17 +210,21 @@ def _layers_through(last: Fragments) -> list[Fragments]:
     return layers
 
 
-def _claims_of_earlier_layers(behind: Fragments) -> tuple[list[_Claim], tf.Tensor]:
-    """Returns each earlier layer with the steps whose boundaries are its own, and the other steps.
+def shifts_and_swaps(layer: Fragments, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of the `free` steps between pixels, those across the edge of a face, and an intersection.
 
-    Across the edge of a face, every later layer moves up by one. Across an intersection, the next
-    layer swaps with this one.
+    At the first, every later layer moves up by one. At the second, the next swaps with this one.
     """
+    kinds = kernels.diffops_classify_steps(layer.vertices, layer.faces, layer.face_ids)
+    return free & tf.equal(kinds, _OWNED), free & tf.equal(kinds, _INTERSECTION)
+
+
+def _claims_of_earlier_layers(behind: Fragments) -> tuple[list[_Claim], tf.Tensor]:
+    """Returns each earlier layer with the steps whose boundaries are its own, and the others."""
     claims: list[_Claim] = []
     unshifted = free = tf.constant(True)
     for layer in _layers_through(behind):
-        kinds = kernels.diffops_classify_steps(layer.vertices, layer.faces, layer.face_ids)
-        shifts, swaps = free & tf.equal(kinds, _OWNED), free & tf.equal(kinds, _INTERSECTION)
+        shifts, swaps = shifts_and_swaps(layer, free)
         claims.append((layer, tf.cast(shifts | swaps if layer is behind else shifts, tf.uint8)))
         unshifted &= ~shifts
         free = unshifted & ~swaps
