@@ -159,15 +159,15 @@ def test_a_cube_is_recovered_from_pictures_of_four_by_four(device, rng):
     box = trimesh.creation.box()
     truth = np.float32(box.vertices), np.float32(box.vertices + 0.5)
     points = tf.Variable(truth[0] + np.float32(rng.uniform(-0.3, 0.3, (8, 3))))
-    colors, steps, batch = tf.Variable(rng.random((8, 3), np.float32)), 2000, 16
+    colors, steps, batch = tf.Variable(rng.random((8, 3), np.float32)), 8000, 16
     views = np.tile(np.eye(4, dtype=np.float32), (steps, batch, 1, 1))
     views[..., :3, :3] = Rotation.random(steps * batch, rng).as_matrix().reshape(steps, batch, 3, 3)
     views[..., 3, :3] = rng.uniform(-0.25, 0.25, (steps, batch, 3)) - [0, 0, 3.5]
     optimizer = tf.keras.optimizers.Adam(
-        tf.keras.optimizers.schedules.ExponentialDecay(0.04, steps, 0.02)
+        tf.keras.optimizers.schedules.ExponentialDecay(0.03, steps, 0.004)
     )
 
-    @tf.function
+    @tf.function(jit_compile=True)
     def step(view):
         def draw(points, colors):
             vertices = render.project(points, view, render.perspective(0.76))
