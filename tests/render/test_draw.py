@@ -117,6 +117,16 @@ def test_a_normal_map_does_nothing_where_the_uvs_have_no_area(device):
     assert_close(mapped.numpy(), plain.numpy(), 1e-5)
 
 
+@pytest.mark.parametrize("shares_rows", [False, True])
+def test_a_picture_repeats_bit_for_bit_with_its_faces_in_any_order(device, rng, shares_rows):
+    ball, pictures = trimesh.creation.icosphere(3), []
+    points = np.float32(ball.vertices * rng.uniform(0.8, 0.9, (642, 1)))
+    for faces in np.array(ball.faces), rng.permutation(ball.faces):
+        mesh = render.Mesh(points, faces, normal_faces=faces if shares_rows else None)
+        pictures.append(render.draw(mesh, *CAMERA, 32, 32, antialias=False))
+    np.testing.assert_array_equal(*pictures)
+
+
 def test_a_batch_of_cameras_over_a_background(run):
     ball = trimesh.creation.icosphere(3)
     mesh = render.Mesh(np.float32(ball.vertices), np.array(ball.faces))

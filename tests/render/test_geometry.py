@@ -1,6 +1,7 @@
 """Normals, the mesh losses, LargeSteps and spherical harmonics, against trimesh and SciPy."""
 
 import copy
+import math
 
 import keras
 import numpy as np
@@ -10,7 +11,9 @@ import tensorflow as tf
 import trimesh
 
 import diffops
+import diffops.dirt
 from diffops import render
+from diffops._segments import segment_sum
 from tests.support import assert_close, refused
 
 
@@ -44,6 +47,32 @@ def test_matches_trimesh(run, rng, function):
     mesh = bumpy(rng)
     found = run(function, np.float32(mesh.vertices), np.int32(mesh.faces))
     assert_close(found, np.array(MODELS[function](mesh)), 2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [*MODELS, diffops.dirt.lighting.vertex_normals])
+def test_no_bit_depends_on_the_order_of_the_faces(run, rng, function, dtype):
+    """A GPU adds them in another order each time."""
+    mesh = bumpy(rng, 3)
+    orders = np.array(mesh.faces), rng.permutation(mesh.faces)
+    np.testing.assert_array_equal(*(run(function, dtype(mesh.vertices), x) for x in orders))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_segments_sum_is_exact_in_any_order(run, rng, dtype):
+    values = dtype(rng.standard_normal(5000) * 10.0 ** rng.integers(-9, 3, 5000))
+    segments, order = rng.integers(-1, 7, 5000), rng.permutation(5000)
+    one, other = (run(segment_sum, values[x], segments[x], count=8) for x in (order, order[::-1]))
+    np.testing.assert_array_equal(one, other)
+    expected = np.array([math.fsum(values[segments == i]) for i in range(8)])
+    assert_close(one, expected, 2 * np.finfo(dtype).eps)
+
+
+def test_a_tiny_face_beside_huge_ones_keeps_its_normal(run, rng):
+    mesh = bumpy(rng)
+    points = np.float32(np.r_[1e-6 * mesh.vertices, 1e6 * mesh.vertices])
+    found = run(render.vertex_normals, points, np.r_[mesh.faces, mesh.faces + 42])
+    assert_close(found, np.tile(normals(mesh), (2, 1)), 2e-5)
 
 
 @every

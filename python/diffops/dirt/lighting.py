@@ -7,6 +7,7 @@ Normals and light directions are used as given, so they should have length 1.
 import tensorflow as tf
 
 from diffops import _geometry
+from diffops._segments import segment_sum
 from diffops.ops._arguments import TensorLike, to_faces
 
 __all__ = [
@@ -243,7 +244,7 @@ def _sum_face_normals(vertices: tf.Tensor, faces: tf.Tensor) -> tf.Tensor:
     normals = _geometry.unit(_geometry.cross(second - first, third - first), _EPSILON)
     # Segments lie along the first axis: [..., F, 3] to [F, 3, ...], and [V, 3, ...] back.
     normals = _rotate_axes(normals, -2)
-    sums = tf.math.unsorted_segment_sum(
+    sums = segment_sum(
         tf.concat([normals] * 3, 0), tf.reshape(tf.transpose(faces), [-1]), tf.shape(positions)[-2]
     )
     return tf.ensure_shape(_rotate_axes(sums, 2), positions.shape)

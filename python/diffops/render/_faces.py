@@ -8,6 +8,7 @@ import tensorflow as tf
 from diffops import _geometry
 from diffops._library import kernels
 from diffops._portable import is_portable
+from diffops._segments import segment_sum
 from diffops.ops._arguments import TensorLike, to_faces
 from diffops.ops._tensors import extents
 
@@ -76,7 +77,7 @@ class Faces:
         return _geometry.cross(self.between(first, second), self.between(first, third))
 
     def sum_at_points(self, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        return tf.math.unsorted_segment_sum(values, rows, tf.shape(self.points)[0])[:-2]
+        return segment_sum(values, rows, tf.shape(self.points)[0])[:-2]
 
     def sum_at_corners(self, of_faces: tf.Tensor) -> tf.Tensor:
         """Takes a vector for each face to the shape of the points."""
@@ -93,11 +94,8 @@ class Faces:
 
     def mean(self, values: tf.Tensor, counts: tf.Tensor, meshes: tf.Tensor) -> tf.Tensor:
         """Over the meshes, of each one's mean over the values that count."""
-        # In float64, since a segment's sum is taken one term after another.
         kept = tf.cast(tf.where(counts, values, tf.zeros_like(values)), tf.float64)
-        sums, numbers = (
-            tf.math.unsorted_segment_sum(x, meshes, self.count)
-            for x in (kept, tf.cast(counts, tf.float64))
-        )
+        sums = segment_sum(kept, meshes, self.count)
+        numbers = tf.math.unsorted_segment_sum(tf.cast(counts, tf.float64), meshes, self.count)
         total = tf.reduce_sum(sums / tf.maximum(numbers, 1))
         return tf.cast(total / tf.cast(tf.maximum(self.count, 1), tf.float64), self.dtype)

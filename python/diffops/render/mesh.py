@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from diffops._geometry import holds_tensor, require_shape, unit
+from diffops._segments import segment_sum
 from diffops.ops._arguments import TensorLike, to_indices
 from diffops.render._faces import Faces
 from diffops.render._fields import Fields
@@ -201,9 +202,7 @@ def _shared_normals(points: TensorLike, faces: TensorLike, rows: TensorLike) -> 
     indices = tf.reshape(tf.broadcast_to(indices, tf.concat([batch, corners], 0)), [-1, 3])
     starts = tf.cast(count, tf.int64) * mesh.mesh_of_face[:, None]
     indices = tf.reshape(tf.where(indices < 0, indices, starts + indices), [-1])
-    sums = tf.math.unsorted_segment_sum(
-        tf.repeat(mesh.normals(), 3, 0), indices, mesh.count * count
-    )
+    sums = segment_sum(tf.repeat(mesh.normals(), 3, 0), indices, mesh.count * count)
     sums = tf.reshape(sums, tf.concat([batch, [count, 3]], 0))
     return unit(tf.ensure_shape(sums, [*mesh.static_shape[:-2], None, 3]))
 

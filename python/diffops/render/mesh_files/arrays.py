@@ -45,6 +45,5 @@ def _to_array(name: str, array: np.ndarray) -> np.ndarray:
     if "face" in name:
         return array.astype(np.int64)
     if is_texture or name in (*_COLORS, "colors"):
-        with tf.device("/cpu:0"):  # A GPU's division would round some texels the other way.
-            return spread_grey(to_color(array, tf.float64)).numpy()
+        return spread_grey(to_color(array, tf.float64)).numpy()
     return array.astype(np.float64)
