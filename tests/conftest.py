@@ -46,6 +46,14 @@ def pytest_configure(config):
         raise pytest.UsageError("--device=gpu was given, but TensorFlow finds no GPU.")
 
 
+def pytest_collection_modifyitems(items):
+    """Workers start with equal runs of the tests, so this gives the longest to different ones."""
+    longest = [x for x in items if x.get_closest_marker("longest")]
+    items[:] = [x for x in items if not x.get_closest_marker("longest")]
+    for i, item in enumerate(longest):
+        items.insert((4 * i + 1) * len(items) // (4 * len(longest)), item)
+
+
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("device")

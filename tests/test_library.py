@@ -52,6 +52,7 @@ print(pixels.numpy().sum(), "libGL" in libraries or "libEGL" in libraries)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have one target")
+@pytest.mark.longest
 @pytest.mark.parametrize("target", ["avx2", "baseline"])
 def test_narrower_cpu_targets_pass_the_op_tests(target, request):
     if request.config.getoption("device") == "gpu":
