@@ -30,15 +30,13 @@ class BlurredCube:
 
     def __init__(self, cube: tf.Tensor) -> None:
         self._cube, self._side = cube, tf.cast(tf.shape(cube)[-2], cube.dtype)
-        sphere, weights = _wide_weights()
-        colors = self._mipmap(_on_every_face(sphere), self._side / _WIDE_SIDE)
+        spheres, weights = _wide_weights()
+        colors = self._mipmap(spheres, self._side / _WIDE_SIDE)
         wide = tf.einsum("ij,...jc->...ic", tf.cast(weights, cube.dtype), colors)
         self._wide = _split(tf.concat(tf.split(wide, 2, -2), -1), -2, _WIDE_SIDE)
 
-        # Four taps make a binomial filter, which does not move a small light as a box would.
         side, texels = _SIDES[0], 2 ** tf.math.ceil(_log2(self._side / (2 * _SIDES[0])))
-        corners = np.array([[-1, -1, 0], [-1, 1, 0], [1, -1, 0], [1, 1, 0]]) * 0.75 / side
-        taps = self._mipmap(_on_every_face(_grid(side)[:, :, None] + corners), texels)
+        taps = self._mipmap(_corners(side), texels)
         level = _split(tf.reduce_mean(_split(taps, -2, 4), -2), -2, side)
         level, levels = _blur(level, side, _NARROWEST / 2 - 3 * _texel_spread(side)), []
         for i, side in enumerate(_SIDES):
@@ -47,7 +45,7 @@ class BlurredCube:
         # One lookup reads a level and the next, from a texture with the six faces in a column.
         self._pairs = []
         for side, own, coarser in zip(_SIDES, levels, levels[1:], strict=False):
-            beside = cube_texture(coarser[..., 1:-1, 1:-1, :], _on_every_face(_grid(side, 1)))
+            beside = cube_texture(coarser[..., 1:-1, 1:-1, :], _bordered_centres(side))
             *batch, _, _, _, channels = extents(own)
             shape = [*batch, 6 * (side + 2), side + 2, channels]
             self._pairs.append(tf.concat([tf.reshape(x, shape) for x in (own, beside)], -1))
@@ -92,6 +90,18 @@ def _blur(cube: tf.Tensor, side: int, spread: float) -> tf.Tensor:
 
 
 @functools.cache
+def _corners(side: int) -> np.ndarray:
+    """Four taps make a binomial filter, which does not move a small light as a box would."""
+    corners = np.array([[-1, -1, 0], [-1, 1, 0], [1, -1, 0], [1, 1, 0]]) * 0.75 / side
+    return _on_every_face(_grid(side)[:, :, None] + corners)
+
+
+@functools.cache
+def _bordered_centres(side: int) -> np.ndarray:
+    return _on_every_face(_grid(side, 1))
+
+
+@functools.cache
 def _rings(side: int, spread: float) -> tuple[np.ndarray, np.ndarray]:
     """At this radius, seven taps blur a Gaussian of the same spread to a Gaussian's peak."""
     radius, turns = 1.8 * math.sqrt(spread), (np.arange(6)[:, None] + side / 40) * np.pi / 3
@@ -105,7 +115,7 @@ def _rings(side: int, spread: float) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def _wide_weights() -> tuple[np.ndarray, np.ndarray]:
-    """The directions of all texels, and their weights for each kernel and texel of one face.
+    """The directions of all texels from each face, and their weights for each kernel and texel.
 
     Each face sees the sphere in its own frame, so one face's weights serve all six.
     """
@@ -113,7 +123,7 @@ def _wide_weights() -> tuple[np.ndarray, np.ndarray]:
     sphere = _on_every_face(_unit(grid)).reshape(-1, 3)
     areas = np.tile(np.linalg.norm(grid, axis=1) ** -3, 6)
     weights = np.concatenate(np.moveaxis(wide_kernels(_unit(grid) @ sphere.T), -1, 0)) * areas
-    return sphere, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return _on_every_face(sphere), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _grid(side: int, border: int = 0) -> np.ndarray:

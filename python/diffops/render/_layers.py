@@ -15,7 +15,7 @@ import tensorflow as tf
 from diffops._library import kernels
 from diffops._tensorflow import is_compiling, is_recording
 from diffops.ops.fragments.function import Fragments, find_fragments, fragments
-from diffops.ops.shade.function import shifts_and_swaps
+from diffops.ops.shade.function import attach_edges, shifts_and_swaps
 
 Shader = Callable[[Fragments], tf.Tensor]  # It gives premultiplied colours, and alpha.
 
@@ -123,28 +123,24 @@ class _Stack:
             *self._mesh, height, width, behind, None, None, edges=True, steps=steps
         )
         shifts, swaps = shifts_and_swaps(found, free)
-        layer = _with_edges(self._shade(found), found, free & ~shifts)
-        layer = _with_edges(layer, behind, before.swaps)
+        own, swapped, shifted = (
+            tf.cast(x, tf.uint8) for x in (free & ~shifts, before.swaps, shifts)
+        )
+        layer = attach_edges(self._shade(found), [(found, own), (behind, swapped)])
         through, layers = 1 - layer[..., 3:], before.layers + 1
         clear = before.clear * through
         rest = tf.where(abs(clear) > self._epsilon, (before.rest - layer) / through, 0)
         rest = tf.stop_gradient(tf.where(tf.equal(painted.lit, layers), painted.hidden, rest))
         # All that lies behind the edge of a face jumps with it.
-        term = tf.stop_gradient(before.clear) * _with_edges(layer + through * rest, found, shifts)
-        place, unshifted = (
-            (found.face_ids, tf.stop_gradient(found.depth)),
-            before.unshifted & ~shifts,
+        term = attach_edges(layer + through * rest, [(found, shifted)])
+        depth, clear = tf.stop_gradient(found.depth), tf.stop_gradient(clear)
+        after = _Peeled(
+            layers, found.face_ids, depth, before.unshifted & ~shifts, swaps, clear, rest
         )
-        return term, _Peeled(layers, *place, unshifted, swaps, tf.stop_gradient(clear), rest)
+        return tf.stop_gradient(before.clear) * term, after
 
     def _shade(self, found: Fragments) -> tf.Tensor:
         return tf.where(found.covered, self._shader(found), 0)
-
-
-def _with_edges(image: tf.Tensor, layer: Fragments, steps: tf.Tensor) -> tf.Tensor:
-    """Gives the image's jumps on those steps to the layer's boundaries."""
-    masks = [tf.cast(steps, tf.uint8)]
-    return kernels.diffops_shade(image, layer.vertices, layer.faces, layer.face_ids, masks)
 
 
 def _loop(goes_on: Callable[..., tf.Tensor], step: Callable[..., Any], *start: Any) -> Any:

@@ -156,11 +156,11 @@ def _attach_moved(
         with_channels = (_to_image(x)[..., None] for x in (image, *neighbours))
         return _attach_moved(claims, shares, *with_channels)[..., 0]
     if shares is None:
-        return _attach_edges(image, claims, list(map(tf.stop_gradient, neighbours)))
+        return attach_edges(image, claims, list(map(tf.stop_gradient, neighbours)))
     bare, beside = smoothing.sort_out(image, neighbours, centres.face_ids)
     smooth = smoothing.blend_by_pixel(image, beside, bare, shares)
     over = bare, centres.face_ids, tf.where(centres.covered, image, bare)
-    return _attach_edges(smooth, claims, list(map(tf.stop_gradient, beside)), over)
+    return attach_edges(smooth, claims, list(map(tf.stop_gradient, beside)), over)
 
 
 def _attach_over(
@@ -175,7 +175,7 @@ def _attach_over(
     output, background = composite(image, background, found, shares)
     if not image.dtype.is_floating:
         return output
-    return _attach_edges(output, claims, over=(background, found.face_ids, image))
+    return attach_edges(output, claims, over=(background, found.face_ids, image))
 
 
 def _map_images(function: Callable[..., tf.Tensor], images: Any, *others: Any) -> Any:
@@ -231,13 +231,16 @@ def _claims_of_earlier_layers(behind: Fragments) -> tuple[list[_Claim], tf.Tenso
     return claims, tf.cast(free, tf.uint8)
 
 
-def _attach_edges(
+def attach_edges(
     image: tf.Tensor,
     claims: list[_Claim],
     moved: Sequence[tf.Tensor] = (),
     over: tuple[tf.Tensor, tf.Tensor, tf.Tensor] | None = None,
 ) -> tf.Tensor:
-    """`over` is the background, the ids of the faces that cover it, and what they show."""
+    """Gives the image's jumps to the boundaries of the layers that claim them.
+
+    `over` is the background, the ids of the faces that cover it, and what they show.
+    """
     lists = [[x] for x in over] if over else [[], [], []]
     # The image itself passes through in any type. Only the gradient needs that of the vertices.
     for layer, steps in claims:
