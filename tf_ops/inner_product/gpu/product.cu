@@ -74,7 +74,9 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
   Epilogue<T> left_over = operands.epilogue;
   bool summed = p.sums() == 0;
   if (p.rows > 0 && p.columns > 0 && p.depth > 0) {
-    const bool relu = left_over.activation == Activation::kRelu && FusesRelu<T>(p);
+    const bool uses_blas = BlasTakes(kTypeOf<T>, RunsCodeFor(800));
+    const bool fuses = uses_blas && sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
+    const bool relu = fuses && left_over.activation == Activation::kRelu && FusesRelu<T>(p);
     BlasCall call = {p,
                      kTypeOf<T>,
                      operands.left,
@@ -92,9 +94,7 @@ void Multiply(const Gpu& gpu, const Product& p, const Operands<T>& operands) {
              p.depth, p.columns, FastDivmod(across), turned);
       call.right = turned, call.product.right_transposed = true;
     }
-    const bool may_fuse = sizeof(T) < 8 && (summed || p.depth <= kMaxFusedTerms);
-    const bool uses_blas = BlasTakes(kTypeOf<T>, RunsCodeFor(800));
-    if (uses_blas && may_fuse && TryBlas(gpu, call)) {
+    if (fuses && TryBlas(gpu, call)) {
       if (relu) MultiplySimt(gpu, p, operands, flags);
       left_over = {nullptr, relu ? Activation::kLinear : left_over.activation}, summed = true;
     } else {
