@@ -7,8 +7,10 @@ import trimesh
 
 from diffops import render
 from diffops.render import EnvironmentLight
-from tests.support import assert_close
-from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, middle, wall
+from tests import scenes
+from tests.reference import texture as reference
+from tests.support import assert_all_close, assert_close
+from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, linear, middle, wall
 
 SIDE = 96
 
@@ -79,6 +81,67 @@ def test_a_lamps_reflection_has_its_shape(device, rng, roughness, degrees):
         found.append(middle(mesh, EnvironmentLight(cube(sky))))
         expected.append(integral(sky, normal, 1, roughness))
     assert_close(np.array(found), np.array(expected), 0.08)
+
+
+def lights_around(sun, reach, sky):
+    """Far lights that add up to that patch of a cube map, read between its texels."""
+    across = trimesh.unitize(np.cross(sun, [0.1, 1, 0.2]))
+    steps = (np.mgrid[:64, :64].reshape(2, -1).T - 31.5) / 32 * reach
+    lights = trimesh.unitize(sun + steps @ [across, np.cross(sun, across)])
+    areas = (reach / 32) ** 2 * (lights @ sun[:, None]) ** 3
+    amounts = reference.cube_texture(sky, lights) * areas / np.pi
+    return lights[amounts[:, 0] > 0], amounts[amounts[:, 0] > 0]
+
+
+def tiles(normals, roughnesses):
+    """A flat tile for each pixel, with a row of them for each roughness."""
+    rows, columns, _ = normals.shape
+    y, x = np.mgrid[:rows, :columns].reshape(2, -1, 1)
+    corners = [(2 * x + 1 + CORNERS[:, 0] / 2) / columns, (2 * y + 1 - CORNERS[:, 1] / 2) / rows]
+    return render.Mesh(
+        np.float32(np.stack([corners[0] - 1, 1 - corners[1], 0 * corners[0]], -1)).reshape(-1, 3),
+        (4 * np.arange(rows * columns)[:, None, None] + scenes.QUAD).reshape(-1, 3),
+        normals.reshape(-1, 3).repeat(4, 0),
+        materials=[render.Material(COLOR, metallic=1.0, roughness=x) for x in roughnesses],
+        face_materials=y.repeat(2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("side", "degrees", "tolerance"),
+    [(32, 0.5, 0.15), (101, 0.5, 0.15), (256, 0.5, 0.15), (256, 2, 0.08), (512, 0.5, 0.15)],
+)
+def test_a_small_suns_reflection_has_its_shape(device, rng, side, degrees, tolerance):
+    """Suns on faces, edges and corners, of at least a texel, up to 70 degrees from the normal."""
+    suns = [[0.02, 0.01, 1], [-1, 0.1, 0.99], [0.5, -1, 0.3], [1, 0.97, -0.98], [0.1, 0.84, -1]]
+    suns, roughnesses = trimesh.unitize(suns), np.array([0.1, 0.15, 0.2, 0.3, 0.5])
+    near, reach = texels(side)[0] @ suns.T, np.radians(degrees / 2) + 4 / side
+    sky = (near >= np.minimum(np.cos(np.radians(degrees / 2)), near.max(0))).any(1)
+    sky = np.float32(0.9 * sky).reshape(6, side, side, 1)
+    patches = [lights_around(x, reach, sky) for x in suns]
+    lights, amounts = map(np.concatenate, zip(*patches, strict=True))
+    scatter = rng.normal(size=(5, 5, 40, 3)) * (roughnesses**2 + reach / 4)[:, None, None, None]
+    mirrored = trimesh.unitize((suns[:, None] + scatter).reshape(-1, 3))
+    normals = trimesh.unitize(mirrored + np.eye(3)[2]).reshape(5, 200, 3)
+
+    light = EnvironmentLight(sky.repeat(3, -1))
+    drawn = render.draw(tiles(normals, roughnesses), *CAMERA, 5, 200, lights=light, antialias=False)
+    drawn = linear(drawn.numpy()[..., :3])
+    for row, roughness, own in zip(drawn, roughnesses, normals, strict=True):
+        expected = np.array([(amounts * gltf_model(lights, 1, roughness, x)).sum(0) for x in own])
+        assert_all_close(np.split(row, 5), np.split(expected, 5), tolerance)
+
+
+@pytest.mark.parametrize("side", [1, 21])
+def test_a_cube_of_unknown_size_lights_alike(run, eager, rng, side):
+    mesh, _, _ = slanted(50, 1, metallic=1.0, roughness=0.1)
+
+    def draw(radiance):
+        return render.draw(mesh, *CAMERA, 3, 3, lights=EnvironmentLight(radiance))
+
+    cube, grad = np.float32(rng.random((6, side, side, 3))), rng.random((3, 3, 4))
+    found, expected = (x.with_gradients(draw, cube, grad=grad) for x in (run, eager))
+    assert_all_close(found, expected, 1e-3)
 
 
 @pytest.mark.parametrize("degrees", [0, 60])

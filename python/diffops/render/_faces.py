@@ -79,6 +79,10 @@ class Faces:
     def sum_at_points(self, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return segment_sum(values, rows, tf.shape(self.points)[0])[:-2]
 
+    def count_at_points(self, counts: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """Sums zeros and ones, which are exact in any order."""
+        return tf.math.unsorted_segment_sum(counts, rows, tf.shape(self.points)[0])[:-2]
+
     def sum_at_corners(self, of_faces: tf.Tensor) -> tf.Tensor:
         """Takes a vector for each face to the shape of the points."""
         sums = self.sum_at_points(tf.repeat(of_faces, 3, 0), tf.reshape(self.corners, [-1]))

@@ -52,7 +52,7 @@ def laplacian_loss(points: TensorLike, faces: TensorLike, name: str | None = Non
         edges = mesh.edges()
         once = tf.cast(edges.is_first & edges.is_real, mesh.dtype)[:, None]
         steps, ends = once * mesh.between(edges.start, edges.end), tf.concat(edges[:2], 0)
-        neighbours = mesh.sum_at_points(tf.concat([once, once], 0), ends)
+        neighbours = mesh.count_at_points(tf.concat([once, once], 0), ends)
         pulls = mesh.sum_at_points(tf.concat([steps, -steps], 0), ends) / tf.maximum(neighbours, 1)
         return mesh.mean(_length(pulls), neighbours[:, 0] > 0, mesh.mesh_of_point)
 

@@ -211,7 +211,7 @@ def _ball(points: tf.Tensor, faces: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
     """Leaves out the points that are not finite, and those that no face names."""
     mesh = Faces(tf.stop_gradient(points), faces)
     rows, corners = mesh.points[:-2], tf.reshape(mesh.corners, [-1])
-    is_named = mesh.sum_at_points(tf.ones_like(corners, tf.float32), corners)[:, None] > 0
+    is_named = mesh.count_at_points(tf.ones_like(corners, tf.float32), corners)[:, None] > 0
     counts = is_named & tf.reduce_all(tf.math.is_finite(rows), 1, keepdims=True)
     high, low = (tf.reduce_max(tf.where(counts, x, -np.inf), 0) for x in (rows, -rows))
     centre = tf.where(tf.reduce_any(counts), (high - low) / 2, 0)
