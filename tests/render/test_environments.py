@@ -9,7 +9,7 @@ from diffops import render
 from diffops.render import EnvironmentLight
 from tests import scenes
 from tests.reference import texture as reference
-from tests.support import assert_all_close, assert_close
+from tests.support import assert_all_close, assert_close, distance
 from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, linear, middle, wall
 
 SIDE = 96
@@ -130,6 +130,22 @@ def test_a_small_suns_reflection_has_its_shape(device, rng, side, degrees, toler
     for row, roughness, own in zip(drawn, roughnesses, normals, strict=True):
         expected = np.array([(amounts * gltf_model(lights, 1, roughness, x)).sum(0) for x in own])
         assert_all_close(np.split(row, 5), np.split(expected, 5), tolerance)
+
+
+def test_a_sun_as_bright_as_a_real_one_has_its_halo(device, rng):
+    """Around the highlight, which is clipped, less than a thousandth of the peak still shows."""
+    roughnesses, (rays, areas) = [0.05, 0.1, 0.2, 0.3], texels()
+    for sun in [0.1, 0.2, 1], [1, 0.3, 0]:  # At 6 and 45 degrees from the normal.
+        i = (rays @ sun).argmax()
+        mirrored = trimesh.unitize(rays[i] + rng.normal(0, 0.2, (400, 3)))
+        normals = trimesh.unitize(mirrored + np.eye(3)[2]).reshape(4, 100, 3)
+        light = EnvironmentLight(cube(np.pi / areas * (np.arange(len(rays)) == i)[:, None]))
+        mesh = tiles(normals, roughnesses)
+        drawn = render.draw(mesh, *CAMERA, 4, 100, lights=light, antialias=False).numpy()
+        for row, roughness, own in zip(drawn[..., :3], roughnesses, normals, strict=True):
+            expected = np.array([gltf_model(rays[i], 1, roughness, x) for x in own]).clip(0, 1)
+            error = distance(linear(row) ** 0.45, expected**0.45)  # About as the eye sees it.
+            assert error < (0.15 if roughness < 0.1 else 0.06)
 
 
 @pytest.mark.parametrize("side", [1, 21])

@@ -80,10 +80,11 @@ class BlurredCube:
 def _choose_levels(own: Extent) -> tuple[Any, Any]:
     """Returns the levels' sides, and the first level whose blur is at least half its own texel.
 
-    A small cube gets levels of twice its side, which follow the shape of a single texel.
+    Levels of twice the cube's side follow the shape of a single texel. Where a sun covers several,
+    fewer will do.
     """
     ops, count = (tf, tf.math.count_nonzero) if tf.is_tensor(own) else (np, np.count_nonzero)
-    finest = ops.maximum(ops.minimum(2 * own, 256), ops.maximum(own, _WIDE_SIDE))
+    finest = ops.maximum(ops.minimum(2 * own, 362), ops.maximum(own, _WIDE_SIDE))
     too_fine = finest < (_SPREADS**-0.5).astype(np.int32)
     return ops.where(too_fine, own, ops.minimum(_SIDES, finest)), count(too_fine)
 

@@ -1,8 +1,8 @@
 """Writes the glossy lobe of `_reflectance.py` as a sum of round blurs, for environment lights.
 
 Seen at a slant, the lobe is long and narrow. So some taps lie along it, and pairs of them beside
-it. Two wide kernels around the normal add what ends at the horizon. Their places, widths and
-weights are a table over the angle and the roughness, which scripts/fit_lobes.py writes.
+it. The widest are a sun's halo. Two kernels around the normal add what ends at the horizon. The
+places, widths and weights are a table by angle and roughness, which scripts/fit_lobes.py writes.
 """
 
 import functools
@@ -16,7 +16,7 @@ from diffops._geometry import cross, dot, unit
 from diffops.render._reflectance import read_table
 
 TABLE = Path(__file__).with_name("_lobes.npy")
-SIDE, SINGLES, PAIRS = 8, 8, 2
+SIDE, SINGLES, PAIRS = 8, 12, 2
 TAPS = SINGLES + 2 * PAIRS
 WIDEST = 0.5  # Of any tap's spread.
 
