@@ -9,7 +9,7 @@ from diffops import render
 from diffops.render import EnvironmentLight
 from tests import scenes
 from tests.reference import texture as reference
-from tests.support import assert_all_close, assert_close, distance
+from tests.support import assert_all_close, assert_close, distance, ops_of
 from tests.walls import CAMERA, COLOR, CORNERS, gltf_model, linear, middle, wall
 
 SIDE = 96
@@ -146,6 +146,31 @@ def test_a_sun_as_bright_as_a_real_one_has_its_halo(device, rng):
             expected = np.array([gltf_model(rays[i], 1, roughness, x) for x in own]).clip(0, 1)
             error = distance(linear(row) ** 0.45, expected**0.45)  # About as the eye sees it.
             assert error < (0.15 if roughness < 0.1 else 0.06)
+
+
+@pytest.mark.parametrize("alpha_mode", ["opaque", "blend"])
+def test_a_graph_blurs_an_array_only_once(run, eager, rng, alpha_mode):
+    light = EnvironmentLight(rng.random((6, 8, 8, 3)))
+
+    def draw(roughness):
+        mesh = wall(metallic=1.0, roughness=roughness[0], alpha=0.7, alpha_mode=alpha_mode)
+        return render.draw(mesh, *CAMERA, 3, 3, lights=light, antialias=False)
+
+    roughness, grad = np.float32([0.3]), rng.random((3, 3, 4))
+    found, expected = (x.with_gradients(draw, roughness, grad=grad) for x in (run, eager))
+    assert_all_close(found, expected, 1e-3)
+    assert "Einsum" not in ops_of(draw, roughness)  # The last step of the blurs.
+
+
+def test_a_saved_model_keeps_its_environment(device, rng, tmp_path):
+    light, module = EnvironmentLight(rng.random((6, 8, 8, 3))), tf.Module()
+
+    def draw(view):
+        return render.draw(wall(roughness=0.3), view, CAMERA[1], 3, 3, lights=light)
+
+    module.draw = tf.function(draw, input_signature=[tf.TensorSpec([4, 4])])
+    tf.saved_model.save(module, tmp_path)
+    assert_close(tf.saved_model.load(tmp_path).draw(CAMERA[0]), draw(CAMERA[0]).numpy(), 1e-5)
 
 
 @pytest.mark.parametrize("side", [1, 21])

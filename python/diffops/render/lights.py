@@ -4,12 +4,13 @@ A colour is a number, `[3]`, or `[B, 3]` for each picture. No light casts shadow
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 import tensorflow as tf
 
-from diffops._geometry import dot, require_shape, unit
+from diffops._geometry import dot, holds_tensor, require_shape, unit
 from diffops.ops._arguments import TensorLike
 from diffops.ops._tensors import extents
 from diffops.render._blurred_cubes import BlurredCube
@@ -116,9 +117,11 @@ class EnvironmentLight(Light):
     radiance: TensorLike
 
     def prepare(self, dtype: tf.DType) -> Shine:
-        radiance = to_color(self.radiance, dtype)
-        kind = BlurredCube if radiance.shape.rank in (4, 5) else BlurredHarmonics
-        return partial(_reflect, kind(radiance), tf.constant(stored_table(), dtype))
+        # No gradient reaches an array, so a graph need not blur it anew at every step.
+        with nullcontext() if holds_tensor(self.radiance) else tf.init_scope():
+            radiance = to_color(self.radiance, dtype)
+            around = (BlurredCube if radiance.shape.rank in (4, 5) else BlurredHarmonics)(radiance)
+        return partial(_reflect, around, tf.constant(stored_table(), dtype))
 
 
 def _reflect(
