@@ -32,10 +32,19 @@ def test_a_scale_and_an_offset_move_only_that_materials_uvs(tmp_path, options, s
     assert_close(moved, np.r_[plain[:2] * scale + offset, plain[2:]], 0)
 
 
-def test_a_map_with_another_scale_is_named(tmp_path):
-    with pytest.warns(UserWarning, match="'paper' loses its map_ke"):
-        _, paper = load(tmp_path, "map_Kd -s 2 2 paper.png\nmap_Ke paper.png")
-    assert paper.emissive_texture is None
+@pytest.mark.parametrize("options", ["", "-s 3 2 -o 0.2 0", "-s 2 2 -clamp on"])
+def test_each_map_has_its_own_scale_offset_and_clamp(tmp_path, options):
+    def glow(lines):
+        mesh, _ = load(tmp_path, f"{lines}\nmap_Ke {options} paper.png")
+        return render.draw(mesh, *mesh.camera(), 24, 24, lights=[]).numpy()
+
+    assert_close(glow("map_Kd -s 2 2 paper.png"), glow(""), 1e-5)
+
+
+def test_a_map_that_cannot_share_its_texture_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="'paper' loses its map_d, whose -s or -o differs"):
+        _, paper = load(tmp_path, "map_Kd -s 2 2 paper.png\nmap_d grey.png")
+    assert paper.alpha_mode == "opaque"
 
 
 @pytest.mark.parametrize(

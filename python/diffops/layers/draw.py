@@ -14,8 +14,9 @@ from diffops.render._colors import to_color
 from diffops.render._fields import Fields, map_arrays
 from diffops.render._precision import is_far_off
 from diffops.render.lights import Light
+from diffops.render.mesh import ATTRIBUTES
 
-_PLACES = "points", "normals", "uv", "position", "direction"
+_PLACES = "points", "normals", "uv", "extra_uv", "position", "direction"
 
 
 @keras.saving.register_keras_serializable(package="diffops")
@@ -67,7 +68,7 @@ class Draw(CoordinateLayer):
         super().__init__(**kwargs)
         if not isinstance(mesh, render.Mesh):
             raise ValueError(f"`mesh` must be a Mesh, got {type(mesh).__name__}.")
-        for name in "normals", "uv", "colors":  # As weights, their faces could not be checked.
+        for name in ATTRIBUTES:  # As weights, their faces could not be checked.
             if getattr(mesh, name) is not None:
                 mesh.attribute(name)
         if mesh.normals is None and mesh.normal_faces is not None:

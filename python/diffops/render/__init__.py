@@ -23,7 +23,8 @@ from diffops.render.geometry import (
 from diffops.render.harmonics import spherical_harmonics
 from diffops.render.large_steps import LargeSteps
 from diffops.render.lights import AmbientLight, DirectionalLight, EnvironmentLight, PointLight
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material, TextureMapping
+from diffops.render.mesh import Mesh
 from diffops.render.mesh_files import load
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Material",
     "Mesh",
     "PointLight",
+    "TextureMapping",
     "cube_texture",
     "draw",
     "edge_length_loss",

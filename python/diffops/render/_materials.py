@@ -9,12 +9,12 @@ import tensorflow as tf
 from diffops.ops._arguments import TensorLike, require_choice
 from diffops.ops.fragments import Fragments
 from diffops.ops.interpolate import interpolate
-from diffops.ops.texture import texture
 from diffops.render._colors import spread_grey, to_color, to_linear
+from diffops.render._mappings import look_up, uv_sets, way_of
 from diffops.render._precision import cast
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material
+from diffops.render.mesh import Mesh
 
-_ANISOTROPY = 4
 # What a material without such a texture reads.
 _BLANKS = {
     "base_color": (1, 1, 1, 1),
@@ -22,12 +22,6 @@ _BLANKS = {
     "emissive": (1, 1, 1),
     "occlusion": (1,),
     "normal": (0.5, 0.5, 1),
-}
-# Into a texture that is clamped. One that repeats is doubled, to have its seam in the middle.
-_FOLDS = {
-    "repeat": lambda t: (t - 0.5) % 1 + 0.5,
-    "mirror": lambda t: 1 - abs(t % 2 - 1),
-    "clamp": tf.identity,
 }
 
 
@@ -42,7 +36,7 @@ class Paint(NamedTuple):
     alpha: tf.Tensor
     is_lit: tf.Tensor
     bump: tf.Tensor | None  # The normal map's direction.
-    slopes: tf.Tensor | None  # Of the UVs.
+    slopes: tf.Tensor | None  # Of its UVs.
 
 
 class Materials:
@@ -60,11 +54,11 @@ class Materials:
         self._mesh, self._dtype = mesh, dtype
         self._factors = tf.stack([self._factors_of(x) for x in mesh.materials])
         self._channels = 3 + is_see_through(mesh)
-        (colors, color_faces), (uv, uv_faces) = mesh.attribute("colors"), mesh.attribute("uv")
+        colors, color_faces = mesh.attribute("colors")
         colors = None if colors is None else self._linear(colors, True, self._channels)
         self._colors: tuple[Any, Any] = colors, color_faces
-        self._uv: tuple[Any, Any] = None if uv is None else cast(uv, dtype), uv_faces
-        self._textures = {name: {} if uv is None else self._textures_of(name) for name in _BLANKS}
+        self._uvs = uv_sets(mesh, dtype)
+        self._textures = {name: self._textures_of(name) if self._uvs else {} for name in _BLANKS}
 
     def at(self, fragments: Fragments) -> Paint:
         mesh, channels = self._mesh, self._channels
@@ -78,17 +72,15 @@ class Materials:
         color, alpha, glow, metallic, roughness, tilt, cutoff, lit = tf.split(
             factors, [3, 1, 3, 1, 1, 1, 1, 1], -1
         )
-        (colors, color_faces), (uv, uv_faces) = self._colors, self._uv
+        colors, color_faces = self._colors
         if colors is not None:
             colors = interpolate(colors, color_faces, fragments)
-        slopes = None
-        if uv is not None:
-            uv, slopes = interpolate(uv, uv_faces, fragments, derivatives=True)
+        uvs = [interpolate(*x, fragments, derivatives=True) for x in self._uvs]
 
         base, finish, shine, shadow, bump = (
-            self._read(name, material, uv, slopes) if self._textures[name] else None
-            for name in _BLANKS
+            self._read(name, material, uvs) if self._textures[name] else None for name in _BLANKS
         )
+        slopes = None if bump is None else self._slopes_of_normal_maps(material, uvs)
         if finish is not None:
             roughness, metallic = roughness * finish[..., 1:2], metallic * finish[..., 2:]
         if bump is not None:
@@ -133,11 +125,21 @@ class Materials:
                 )
         return images
 
-    def _read(self, name: str, material: tf.Tensor, uv: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
+    def _slopes_of_normal_maps(self, material: tf.Tensor, uvs: Sequence[Any]) -> tf.Tensor:
+        sets = [way_of(x, "normal").uv_set for x in self._mesh.materials]
+        slopes = uvs[0][1]
+        for own in set(sets) - {0}:
+            has_it = tf.gather(np.equal([0, *sets], own), material + 1)
+            slopes = tf.where(has_it[..., None, None], uvs[own][1], slopes)
+        return slopes
+
+    def _read(self, name: str, material: tf.Tensor, uvs: Sequence[Any]) -> tf.Tensor:
         """One kind of texture, in one lookup for each way of reading."""
         materials = self._mesh.materials
         given = [getattr(x, f"{name}_texture") for x in materials]
-        ways = [None if x is None else _way_of(m) for x, m in zip(given, materials, strict=True)]
+        ways = [
+            None if x is None else way_of(m, name) for x, m in zip(given, materials, strict=True)
+        ]
         result = tf.constant(_BLANKS[name][: self._channels], self._dtype)
         for way in filter(None, dict.fromkeys(ways)):
             keys = [id(x) if w == way else 0 for x, w in zip(given, ways, strict=True)]
@@ -145,9 +147,9 @@ class Materials:
             images = [self._textures[name][key] for key in own]
             places = [own.index(key) if key else -1 for key in keys]
             if len(images) == 1 and min(places) == 0:
-                return _look_up(images, None, way, uv, slopes)
+                return look_up(images, None, way, *uvs[way.uv_set])
             index = tf.gather(np.array([-1, *places]), material + 1)
-            found = _look_up(images, index, way, uv, slopes)
+            found = look_up(images, index, way, *uvs[way.uv_set])
             result = tf.where(index[..., None] < 0, result, found)
         return result
 
@@ -169,41 +171,3 @@ class Materials:
 
 def is_see_through(mesh: Mesh) -> bool:
     return any(x.alpha_mode != "opaque" for x in mesh.materials)
-
-
-def _way_of(material: Material) -> tuple[str, ...]:
-    """How it wraps u and v, and its filter."""
-    if len(material.wrap) != 2:
-        raise ValueError(f"A material's `wrap` must be a pair, for u and v, got {material.wrap!r}.")
-    for wrap in material.wrap:
-        require_choice("wrap", wrap, tuple(_FOLDS))
-    return *material.wrap, material.filter
-
-
-def _look_up(
-    images: Sequence[tf.Tensor],
-    index: tf.Tensor | None,
-    way: tuple[str, ...],
-    uv: tf.Tensor,
-    slopes: tf.Tensor,
-) -> tf.Tensor:
-    if way[2] == "nearest":  # At texels' centres, so that a far texture is still averaged.
-        sizes = tf.cast([tf.shape(x)[-2:-4:-1] for x in images], uv.dtype)
-        size = sizes[0] if index is None else tf.gather(sizes, tf.maximum(index, 0))
-        uv = (tf.floor(uv * size) + 0.5) / size
-    wrap = way[0]
-    if way[0] != way[1]:  # `texture` wraps both axes alike.
-        uv, wrap = tf.stack([_FOLDS[way[i]](uv[..., i]) for i in range(2)], -1), "clamp"
-        if "repeat" in way:
-            axis = way.index("repeat")
-            images = [tf.concat([x, x], -2 - axis) for x in images]
-            uv, slopes = (x * ([0.5, 1], [1, 0.5])[axis] for x in (uv, slopes))
-    return texture(
-        images[0] if index is None else images,
-        uv,
-        uv_derivatives=slopes,
-        index=index,
-        filter="mipmap",
-        wrap=wrap,
-        max_anisotropy=_ANISOTROPY,
-    )

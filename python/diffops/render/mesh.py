@@ -1,4 +1,4 @@
-"""A mesh with its materials."""
+"""A mesh, with the attributes of its corners and its materials."""
 
 import contextlib
 import math
@@ -16,55 +16,9 @@ from diffops.render._fields import Fields
 from diffops.render._precision import Precision, cast
 from diffops.render.cameras import look_at, perspective
 from diffops.render.geometry import vertex_normals
+from diffops.render.material import Material
 
-
-@dataclass(eq=False)
-class Material(Fields):
-    """glTF's metallic-roughness material. Colours are sRGB from 0 to 1, as a picture holds them.
-
-    A texture is `[rows, columns, C]` or None, and multiplies the field of its name.
-
-    Attributes:
-        base_color: `[3]`.
-        base_color_texture: With 3 channels, or 4 for alpha.
-        metallic: From 0 to 1.
-        roughness: From 0, a mirror, to 1.
-        metallic_roughness_texture: Roughness is its green channel, and metallic its blue.
-        normal_texture: Along u, along v and outwards, each from -1 to 1 as 0 to 1.
-        normal_scale: Multiplies the first two of those.
-        occlusion_texture: Its first channel dims ambient and environment light.
-        emissive: `[3]`, the colour that it gives off.
-        emissive_texture: With 3 channels.
-        alpha: From 0 to 1.
-        alpha_mode: "opaque" ignores alpha, "blend" uses it, and "mask" cuts it at `alpha_cutoff`.
-        alpha_cutoff: From 0 to 1.
-        wrap: For u and for v: "repeat", "mirror" or "clamp".
-        name: As in its file.
-        filter: Between texels: "linear", or "nearest" for pixel art and palettes.
-        shading: "lit", or "unlit" to show the base colour whatever the lights are.
-
-    Examples:
-        >>> Material(base_color=[1.0, 0.8, 0.3], metallic=1.0).roughness
-        0.6
-    """
-
-    base_color: TensorLike = field(default_factory=lambda: np.ones(3, np.float32))
-    base_color_texture: TensorLike | None = None
-    metallic: TensorLike = 0.0
-    roughness: TensorLike = 0.6
-    metallic_roughness_texture: TensorLike | None = None
-    normal_texture: TensorLike | None = None
-    normal_scale: TensorLike = 1.0
-    occlusion_texture: TensorLike | None = None
-    emissive: TensorLike = field(default_factory=lambda: np.zeros(3, np.float32))
-    emissive_texture: TensorLike | None = None
-    alpha: TensorLike = 1.0
-    alpha_mode: str = "opaque"
-    alpha_cutoff: TensorLike = 0.5
-    wrap: tuple[str, str] = ("repeat", "repeat")
-    name: str = ""
-    filter: str = "linear"
-    shading: str = "lit"
+ATTRIBUTES = "normals", "uv", "extra_uv", "colors"
 
 
 @dataclass(eq=False)
@@ -88,6 +42,8 @@ class Mesh(Fields):
         color_faces: `[F, 3]` rows of `colors`.
         materials: A list of `Material`.
         face_materials: `[F]` indices of `materials`, or None if all faces have the first.
+        extra_uv: `[N, 2 * K]` or None: more UVs side by side, for the materials' `mappings`.
+        extra_uv_faces: `[F, 3]` rows of `extra_uv`.
 
     Examples:
         >>> mesh = Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]])
@@ -106,6 +62,8 @@ class Mesh(Fields):
     color_faces: TensorLike | None = None
     materials: list[Material] = field(default_factory=lambda: [Material()])
     face_materials: TensorLike | None = None
+    extra_uv: TensorLike | None = None
+    extra_uv_faces: TensorLike | None = None
 
     def bounding_ball(self) -> tuple[TensorLike, TensorLike]:
         """Returns the middle of the faces' box, and their greatest distance from it.
@@ -152,7 +110,7 @@ class Mesh(Fields):
         save(self, path)
 
     def attribute(self, name: str) -> tuple[TensorLike | None, TensorLike]:
-        """Returns "normals", "uv" or "colors" and their faces, as `interpolate` takes them."""
+        """Returns "normals", "uv", "extra_uv" or "colors", and their faces, for `interpolate`."""
         table = f"{name.removesuffix('s')}_faces"
         values, own = getattr(self, name), getattr(self, table)
         faces = self.faces if own is None else own

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 import trimesh
 from trimesh.exchange import gltf
 
 from diffops.render._colors import to_linear, to_srgb
-from diffops.render.mesh import Mesh
+from diffops.render._mappings import uv_sets
+from diffops.render.mesh import ATTRIBUTES, Mesh
 from diffops.render.mesh_files import gltf_materials, gltf_pose
 from diffops.render.mesh_files.gltf_document import Document
 from diffops.render.mesh_files.polygons import require_within
@@ -49,11 +51,13 @@ def _copies(
 ) -> Iterator[Mesh]:
     attribute = partial(gltf_pose.attribute, document, primitive)
     faces, material = _faces(document, primitive), primitive.get("material")
-    number, uv = reader.add(material, attribute)
+    number, uvs = reader.add(material, attribute)
     if (colors := attribute("COLOR_0")) is not None:
         alpha = colors[:, 3:] if colors.shape[1] == 4 else np.ones((len(colors), 1))
         colors = np.hstack([to_srgb(colors[:, :3]), alpha])
-    shared = {"uv": uv, "colors": colors, "face_materials": np.full(len(faces), number)}
+    shared: dict[str, Any] = {"colors": colors, "face_materials": np.full(len(faces), number)}
+    if uvs:
+        shared |= {"uv": uvs[0], "extra_uv": np.hstack(uvs[1:]) if uvs[1:] else None}
     for points, normals, mirrored in gltf_pose.placements(document, node, primitive):
         yield Mesh(points, faces[:, ::-1] if mirrored else faces, normals, **shared)
 
@@ -78,14 +82,14 @@ def _join(parts: list[Mesh], reader: gltf_materials.Reader) -> Mesh:
     faces = np.concatenate([x.faces + start for x, start in zip(parts, starts, strict=False)])
     mesh = Mesh(*weld(np.concatenate([x.points for x in parts]), faces), materials=reader.materials)
     mesh.face_materials = np.concatenate([x.face_materials for x in parts])
-    for name, fill in ("normals", [0] * 3), ("uv", [0] * 2), ("colors", [1] * 4):
-        each = [getattr(x, name) for x in parts]
-        if any(x is not None for x in each):
-            filled = (
-                np.tile(fill, (len(p.points), 1)) if x is None else x
-                for x, p in zip(each, parts, strict=True)
-            )
-            setattr(mesh, name, np.concatenate(list(filled)))
+    for name in ATTRIBUTES:
+        given = {start: getattr(x, name) for x, start in zip(parts, starts, strict=False)}
+        if given := {start: x for start, x in given.items() if x is not None}:
+            width = max(x.shape[1] for x in given.values())
+            values = np.full((starts[-1], width), float(name == "colors"))
+            for start, x in given.items():
+                values[start : start + len(x), : x.shape[1]] = x
+            setattr(mesh, name, values)
             setattr(mesh, f"{name.removesuffix('s')}_faces", faces)
     if mesh.colors is not None and (mesh.colors[:, 3] >= 1).all():
         mesh.colors = mesh.colors[:, :3]
@@ -98,13 +102,12 @@ def write(file: Path, mesh: Mesh) -> None:
     origin = np.zeros(3) if is_exact else mesh.bounding_ball()[0]
     attributes = {
         "NORMAL": mesh.attribute("normals"),
-        "TEXCOORD_0": mesh.attribute("uv"),
         "COLOR_0": mesh.attribute("colors"),
-    }
+    } | {f"TEXCOORD_{i}": x for i, x in enumerate(uv_sets(mesh, tf.float64))}
     encode = {
         "NORMAL": lambda x: trimesh.unitize(x + [0, 0, 1] * ~x.any(1, keepdims=True)),
-        "TEXCOORD_0": lambda x: [0, 1] + x * [1, -1],
-        "COLOR_0": lambda x: np.hstack([to_linear(x[:, :3]), x[:, 3:4]]).clip(0, 1),
+        "TEXCOORD": lambda x: [0, 1] + x * [1, -1],
+        "COLOR": lambda x: np.hstack([to_linear(x[:, :3]), x[:, 3:4]]).clip(0, 1),
     }
     attributes = {name: x for name, x in attributes.items() if x[0] is not None}
     corners = np.stack([mesh.faces, *(faces for _, faces in attributes.values())], -1)
@@ -116,7 +119,8 @@ def write(file: Path, mesh: Mesh) -> None:
         part = trimesh.Trimesh(mesh.points[rows[:, 0]] - origin, faces, process=False)
         part.visual = trimesh.visual.TextureVisuals(material=writer.pictures_of(number))
         for i, (name, (values, _)) in enumerate(attributes.items(), 1):
-            part.vertex_attributes[name] = np.float32(encode[name](np.asarray(values)[rows[:, i]]))
+            encoded = encode[name.split("_")[0]](np.asarray(values)[rows[:, i]])
+            part.vertex_attributes[name] = np.float32(encoded)
         scene.add_geometry(part, transform=trimesh.transformations.translation_matrix(origin))
 
     def finish(tree: Any) -> None:

@@ -1,11 +1,12 @@
 """Turns glTF's older specular-glossiness materials into metallic-roughness ones."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from trimesh.visual.gloss import specular_to_pbr
 
-from diffops.render.mesh import Material
+from diffops.render.material import Material
 from diffops.render.mesh_files.beside import to_picture, to_texture
 
 _EXTENSION = "KHR_materials_pbrSpecularGlossiness"
@@ -35,6 +36,15 @@ def replace(entry: Any) -> None:
 def convert_textures(material: Material, entry: Any) -> None:
     """With a specular-glossiness texture, each texel has its own share of metal."""
     if _EXTENSION not in entry or material.metallic_roughness_texture is None:
+        return
+    if any(x.texture == "metallic_roughness" for x in material.mappings):
+        message = f"Material {material.name!r} loses its specular colours, which have UVs of their"
+        warnings.warn(f"{message} own. Its glossiness is kept.", stacklevel=6)
+        texels = material.metallic_roughness_texture
+        glossiness = (1 - material.roughness) * (texels[..., 3:] if texels.shape[-1] == 4 else 1)
+        white = np.ones_like(texels[..., :1])
+        material.metallic_roughness_texture = np.dstack([white, white - glossiness, white])
+        material.roughness = 1
         return
     textures = zip(
         _SLOTS, (material.base_color_texture, material.metallic_roughness_texture), strict=True

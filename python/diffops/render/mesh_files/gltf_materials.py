@@ -1,25 +1,27 @@
 """glTF's materials. Only their pictures pass through trimesh, which would round their numbers."""
 
-import warnings
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from trimesh.visual.material import PBRMaterial
 
 from diffops.render._colors import to_linear, to_srgb
-from diffops.render.mesh import Material
+from diffops.render._mappings import Way, way_of
+from diffops.render.material import Material, TextureMapping
 from diffops.render.mesh_files import gltf_glossiness
 from diffops.render.mesh_files.beside import to_picture, to_texture
 from diffops.render.mesh_files.gltf_document import Document
 
 TEXTURES = {
     "baseColorTexture": "base_color_texture",
-    "normalTexture": "normal_texture",
     "metallicRoughnessTexture": "metallic_roughness_texture",
+    "normalTexture": "normal_texture",
     "emissiveTexture": "emissive_texture",
     "occlusionTexture": "occlusion_texture",
 }
+_KEYS = {name.removesuffix("_texture"): key for key, name in TEXTURES.items()}
 _WRAPS = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
 _NEAREST, _NEAREST_LEVEL = 9728, 9984
 _STRENGTH, _UNLIT = "KHR_materials_emissive_strength", "KHR_materials_unlit"
@@ -29,32 +31,31 @@ class Reader:
     def __init__(self, document: Document) -> None:
         self.materials: list[Material] = []
         self._document, self._tree = document, document.tree
-        self._numbers: dict[tuple[int, bool], int] = {}
+        self._numbers: dict[tuple[Any, ...], int] = {}
         self._textures: dict[int, np.ndarray] = {}
 
-    def add(self, index: int, attribute: Callable[[str], Any]) -> tuple[int, Any]:
-        """Returns the place in `materials` of a primitive's material, or -1, and its UVs."""
+    def add(self, index: int, attribute: Callable[[str], Any]) -> tuple[int, list[np.ndarray]]:
+        """Returns a primitive's place in `materials`, or -1, and its sets of UVs."""
         decoded = self._document.pictures(index)
         given = {} if decoded is None else self._tree["materials"][index]
         given = given | given.get("pbrMetallicRoughness", {})
-        textures = {key: given[key] for key in TEXTURES if given.get(key)}
-        mapping = _mapping(next(iter(textures.values()), {}))
-        uv = attribute(f"TEXCOORD_{mapping[0]}")
-        key = index, uv is not None
+        uv_of = partial(_uv_of, cache(attribute))
+        shown = {key: x for key in TEXTURES if (x := given.get(key)) and uv_of(x) is not None}
+        key = index, *shown
         if decoded is not None and key not in self._numbers:
             self._numbers[key] = len(self.materials)
             self.materials.append(_numbers_of(given))
-            if uv is not None:
-                self._add_textures(self.materials[-1], textures, decoded, mapping)
-                gltf_glossiness.convert_textures(self.materials[-1], given)
-        return self._numbers.get(key, -1), None if uv is None else _transformed(uv, *mapping[1:])
+            self._add_textures(self.materials[-1], shown, decoded)
+            gltf_glossiness.convert_textures(self.materials[-1], given)
+        number, infos = self._numbers.get(key, -1), list(shown.values())[:1] or [{}]
+        if number >= 0:
+            infos += [shown[_KEYS[x.texture]] for x in self.materials[number].mappings]
+        return number, [x for x in map(uv_of, infos) if x is not None]
 
-    def _add_textures(self, material: Material, textures: Any, decoded: Any, mapping: Any) -> None:
-        for key, info in reversed(textures.items()):
-            if _mapping(info) != mapping:
-                message = f"Material {material.name!r} loses its {key}, which has UVs of its own."
-                warnings.warn(message, stacklevel=6)
-                continue
+    def _add_textures(self, material: Material, textures: Any, decoded: Any) -> None:
+        """The first decides the material's way of reading. Any other way becomes a mapping."""
+        first = None
+        for key, info in textures.items():
             if (picture := getattr(decoded, key)) is None:
                 self._document.require_files(info["index"])
                 raise ValueError(f"the {key} of {material.name!r} is no picture that Pillow reads.")
@@ -66,8 +67,13 @@ class Reader:
             )
             number = self._tree["textures"][info["index"]].get("sampler")
             sampler = {} if number is None else self._tree["samplers"][number]
-            material.wrap = _WRAPS[sampler.get("wrapS", 10497)], _WRAPS[sampler.get("wrapT", 10497)]
-            material.filter = "nearest" if sampler.get("magFilter") == _NEAREST else "linear"
+            wrap = _WRAPS[sampler.get("wrapS", 10497)], _WRAPS[sampler.get("wrapT", 10497)]
+            filter = "nearest" if sampler.get("magFilter") == _NEAREST else "linear"
+            if first is None:
+                first, material.wrap, material.filter = (_mapping(info), wrap, filter), wrap, filter
+            elif (_mapping(info), wrap, filter) != first:
+                name = TEXTURES[key].removesuffix("_texture")
+                material.mappings.append(TextureMapping(name, wrap, filter))
 
 
 def _mapping(info: Any) -> tuple[Any, ...]:
@@ -77,8 +83,11 @@ def _mapping(info: Any) -> tuple[Any, ...]:
     return number, moved.get("offset", [0, 0]), moved.get("rotation", 0), moved.get("scale", [1, 1])
 
 
-def _transformed(uv: np.ndarray, offset: Any, angle: float, scale: Any) -> np.ndarray:
+def _uv_of(attribute: Callable[[str], Any], info: Any) -> np.ndarray | None:
     """glTF's v runs down the picture."""
+    number, offset, angle, scale = _mapping(info)
+    if (uv := attribute(f"TEXCOORD_{number}")) is None:
+        return None
     turn = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
     return [0, 1] + ((uv * scale) @ turn + offset) * [1, -1]
 
@@ -111,7 +120,6 @@ class Writer:
         return PBRMaterial(name=str(number), alphaCutoff=number, **pictures)
 
     def finish(self, tree: Any, primitives: Sequence[Any], numbers: Sequence[int]) -> None:
-        codes, tree["samplers"] = {name: code for code, name in _WRAPS.items()}, []
         for primitive, number in zip(primitives, numbers, strict=True):
             material, entry = self._materials[number], tree["materials"][primitive["material"]]
             pbr = entry.setdefault("pbrMetallicRoughness", {})
@@ -135,9 +143,17 @@ class Writer:
                 del entry["alphaCutoff"]
             if "normalTexture" in entry:
                 entry["normalTexture"]["scale"] = material.normal_scale.item()
-            for info in filter(None, map((entry | pbr).get, TEXTURES)):
-                tree["textures"][info["index"]]["sampler"] = len(tree["samplers"])
-            sampler = {"wrapS": codes[material.wrap[0]], "wrapT": codes[material.wrap[1]]}
-            if material.filter == "nearest":
-                sampler |= {"magFilter": _NEAREST, "minFilter": _NEAREST_LEVEL}
-            tree["samplers"].append(sampler)
+            for name, key in _KEYS.items():
+                if info := (entry | pbr).get(key):
+                    _write_way(tree, info, way_of(material, name))
+
+
+def _write_way(tree: Any, info: Any, way: Way) -> None:
+    codes = {name: code for code, name in _WRAPS.items()}
+    sampler = {"wrapS": codes[way.wrap[0]], "wrapT": codes[way.wrap[1]]}
+    if way.filter == "nearest":
+        sampler |= {"magFilter": _NEAREST, "minFilter": _NEAREST_LEVEL}
+    if sampler not in (samplers := tree.setdefault("samplers", [])):
+        samplers.append(sampler)
+    tree["textures"][info["index"]]["sampler"] = samplers.index(sampler)
+    info["texCoord"] = way.uv_set

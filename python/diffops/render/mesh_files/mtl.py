@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffops.render._colors import to_srgb
-from diffops.render.mesh import Material
+from diffops.render.material import Material
 from diffops.render.mesh_files import mtl_textures
 from diffops.render.mesh_files.beside import decode, find, read_texture, without_comment
 
@@ -67,19 +67,19 @@ class Library:
 
     def material(
         self, name: str, textured: bool, colored: bool
-    ) -> tuple[Material | None, mtl_textures.Mapping]:
-        """Also returns how its textures move the UVs."""
+    ) -> tuple[Material | None, list[mtl_textures.Mapping]]:
+        """Also returns how to make each of its sets of UVs."""
         if not name and len(self._entries) == 1:  # Scanners leave out usemtl.
             (name,) = self._entries
         if name not in self._entries:
             if self._has_file and name not in _NO_MATERIAL:
                 message = f"No MTL file defines the material {name!r}. Its faces are plain grey."
                 warnings.warn(message, stacklevel=4)
-            return None, mtl_textures.Mapping()
+            return None, []
         entry = self._entries[name]
         material = _numbers_of(entry, colored)
         if not textured:
-            return material, mtl_textures.Mapping()
+            return material, []
         return material, mtl_textures.add(
             material,
             entry.lines,

@@ -10,10 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from diffops.render._colors import to_linear, to_srgb
-from diffops.render.mesh import Material
+from diffops.render.material import Material, TextureMapping
 from diffops.render.mesh_files.beside import to_picture
 
-_KEYS = "map_kd", "map_d", "map_ke", "norm", "map_bump", "bump", "map_pr", "map_pm"
+_TEXTURES = {
+    "map_kd": "base_color",
+    "map_d": "base_color",
+    "map_ke": "emissive",
+    "norm": "normal",
+    "map_pr": "metallic_roughness",
+    "map_pm": "metallic_roughness",
+}
 # An option before a texture's name: one word, or up to three numbers.
 _OPTION = re.compile(r"-(?:(?:o|s|t|mm)(?:\s+[-+\d.e]+(?=\s)){1,3}|[a-z]+\s+\S+)\s+")
 
@@ -32,27 +39,47 @@ class _Map(NamedTuple):
         return Mapping(*((*map(float, self.options.get(k, [])), *x)[:2] for k, x in pairs))
 
 
-def add(material: Material, entry: dict[str, str], read: Callable[[str], np.ndarray]) -> Mapping:
-    """Gives a material its entry's textures. Returns how those move the UVs."""
-    maps = {key: x for key in _KEYS if (x := _parse(entry.get(key, ""), read))}
+def add(
+    material: Material, entry: dict[str, str], read: Callable[[str], np.ndarray]
+) -> list[Mapping]:
+    """Gives a material its entry's textures. Returns how to make each of their sets of UVs."""
+    maps = {
+        key: x
+        for key in (*_TEXTURES, "map_bump", "bump")
+        if (x := _parse(entry.get(key, ""), read))
+    }
     for key in "map_bump", "bump":
         # Blender writes normal maps as bump maps. A true one, of heights, is grey.
         if (bump := maps.pop(key, None)) and np.ptp(bump.texels[..., :3].mean((0, 1))) > 0.2:
             maps.setdefault("norm", bump)
-    if not maps:
-        return Mapping()
-    first = next(iter(maps.values()))
-    for key in [key for key, x in maps.items() if x.mapping() != first.mapping()]:
-        message = f"Material {material.name!r} loses its {key}, which has a -s or -o of its own."
-        warnings.warn(message, stacklevel=5)
-        del maps[key]
-    if first.options.get("-clamp") == ["on"]:
-        material.wrap = "clamp", "clamp"
+    moves = _add_mappings(material, maps)
     if "norm" in maps:
         material.normal_texture = maps["norm"].texels
         material.normal_scale = float(*maps["norm"].options.get("-bm", [1]))
     _set_textures(material, {key: x.texels for key, x in maps.items()})
-    return first.mapping()
+    return moves
+
+
+def _add_mappings(material: Material, maps: dict[str, _Map]) -> list[Mapping]:
+    """The first map decides the material's way of reading. Any other way becomes a mapping."""
+    firsts: dict[str, _Map] = {}
+    for key, x in list(maps.items()):
+        if firsts.setdefault(_TEXTURES[key], x).mapping() != x.mapping():
+            warnings.warn(
+                f"Material {material.name!r} loses its {key}, whose -s or -o differs from that of "
+                f"the map with which it shares `{_TEXTURES[key]}_texture`.",
+                stacklevel=6,
+            )
+            del maps[key]
+    moves: list[Mapping] = []
+    for name, x in firsts.items():
+        wrap = ("clamp", "clamp") if x.options.get("-clamp") == ["on"] else ("repeat", "repeat")
+        if not moves:
+            moves, material.wrap = [x.mapping()], wrap
+        elif (x.mapping(), wrap) != (moves[0], material.wrap):
+            moves.append(x.mapping())
+            material.mappings.append(TextureMapping(name, wrap))
+    return moves
 
 
 def _parse(text: str, read: Callable[[str], np.ndarray]) -> _Map | None:

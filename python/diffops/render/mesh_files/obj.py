@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material
+from diffops.render.mesh import Mesh
 from diffops.render.mesh_files import mtl, obj_fitting
 from diffops.render.mesh_files.beside import decode
 from diffops.render.mesh_files.mtl_textures import Mapping
@@ -70,10 +71,23 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
         is_missing = np.array([material is None for material, _ in found], bool)
         mesh.face_materials[is_missing[mesh.face_materials]] = -1
         mesh.materials = [material or Material() for material, _ in found]
-        for place, (_, mapping) in enumerate(found):
-            if mapping != Mapping():
-                obj_fitting.move_uv(mesh, mesh.face_materials == place, mapping)
+        _map_uvs(mesh, [moves for _, moves in found])
     return mesh
+
+
+def _map_uvs(mesh: Any, by_material: list[list[Mapping]]) -> None:
+    extra = np.zeros((len(mesh.faces), 3, 2 * max((len(x[1:]) for x in by_material), default=0)))
+    for place, moves in enumerate(by_material):
+        own = mesh.face_materials == place
+        for i, move in enumerate(moves[1:]):
+            extra[own, :, 2 * i : 2 * i + 2] = (
+                mesh.uv[mesh.uv_faces[own]] * move.scale + move.offset
+            )
+        if moves and moves[0] != Mapping():
+            obj_fitting.move_uv(mesh, own, moves[0])
+    if extra.size:
+        mesh.extra_uv = extra.reshape(mesh.faces.size, -1)
+        mesh.extra_uv_faces = np.arange(mesh.faces.size).reshape(-1, 3)
 
 
 def _table(rows: list[list[float]], width: int, fill: float) -> np.ndarray:

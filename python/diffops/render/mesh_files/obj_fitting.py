@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from diffops.render._colors import to_linear
+from diffops.render._mappings import uv_sets
 from diffops.render.mesh import Mesh
 from diffops.render.mesh_files.mtl_textures import Mapping
 from diffops.render.mesh_files.tidying import share_rows
@@ -18,8 +20,10 @@ def fit(mesh: Mesh) -> None:
     normals, mesh.normal_faces = mesh.attribute("normals")
     mesh.normals, (mesh.uv, mesh.uv_faces) = np.asarray(normals), mesh.attribute("uv")
     colors, color_faces = mesh.attribute("colors")
+    uvs = [x.numpy()[faces] for x, faces in uv_sets(mesh, tf.float64)]
     for number in np.unique(np.asarray(mesh.face_materials)):
         material, own = mesh.materials[number], mesh.face_materials == number
+        lost += _drop_mappings(material, [x[own] for x in uvs])
         textures = _textures_of(material) if mesh.uv is not None else {}
         if colors is not None and material.alpha_mode != "opaque":
             lost += ["the alpha of `colors`"] * bool((colors[color_faces[own], 3:] < 1).any())
@@ -42,6 +46,19 @@ def move_uv(mesh: Any, faces: np.ndarray, mapping: Mapping) -> None:
     mesh.uv_faces = mesh.uv_faces.copy()
     mesh.uv_faces[faces] = len(mesh.uv) + places.reshape(-1, 3)
     mesh.uv = np.concatenate([mesh.uv, mesh.uv[rows] * mapping.scale + mapping.offset])
+
+
+def _drop_mappings(material: Any, uvs: list[np.ndarray]) -> Iterator[str]:
+    """OBJ has one set of UVs, so a texture that needs another becomes its mean."""
+    for mapping, uv in zip(material.mappings, uvs[1:], strict=False):
+        name = f"{mapping.texture}_texture"
+        if (texels := getattr(material, name)) is None:
+            continue
+        if np.array_equal(uv, uvs[0]):
+            yield f"a `wrap` or `filter` for `{name}` alone"
+        else:
+            setattr(material, name, texels.mean((0, 1), keepdims=True))
+            yield f"the `extra_uv` of `{name}`"
 
 
 def _textures_of(material: Any) -> dict[str, np.ndarray]:

@@ -12,7 +12,8 @@ import trimesh
 
 from diffops.ops.texture import texture
 from diffops.render._colors import to_linear, to_srgb
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material
+from diffops.render.mesh import Mesh
 from diffops.render.mesh_files.beside import decode, read_texture, to_bytes
 from diffops.render.mesh_files.polygons import triangulate
 from diffops.render.mesh_files.tidying import no_faces

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from diffops.render._colors import to_linear, to_srgb
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material
+from diffops.render.mesh import Mesh
 from diffops.render.mesh_files.tidying import share_rows
 
 # Each factor, with the texture that it multiplies and that texture's channels.

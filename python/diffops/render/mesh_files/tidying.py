@@ -7,7 +7,8 @@ from scipy.sparse import coo_array, csgraph
 
 from diffops.render._fields import map_arrays
 from diffops.render._precision import is_far_off
-from diffops.render.mesh import Material, Mesh
+from diffops.render.material import Material
+from diffops.render.mesh import ATTRIBUTES, Mesh
 
 _CREASE = np.radians(35)
 _GREY = 0.8  # Of a mesh that has no colour of any kind.
@@ -19,7 +20,7 @@ def tidy(mesh: Mesh) -> Mesh:
     mesh.points = np.asarray(mesh.points, np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         _complete_normals(mesh)
-    for name in "normals", "uv", "colors":
+    for name in ATTRIBUTES:
         if getattr(mesh, name) is not None:
             share_rows(mesh, name)
     if mesh.face_materials is None:
