@@ -190,6 +190,8 @@ def test_mistakes_are_named():
         render.draw(wall(), *CAMERA, 2, 2, background=np.ones((3, 3, 3)))
     with refused("`radiance` must be a cube map.*not a panorama"):
         render.draw(wall(), *CAMERA, 2, 2, lights=EnvironmentLight(np.ones((32, 64, 3))))
+    with refused(r"`radiance` must have shape \[..., 6, N, N, 1 or 3\], got \(6, 4, 4, 4\)"):
+        render.draw(wall(), *CAMERA, 2, 2, lights=EnvironmentLight(np.ones((6, 4, 4, 4))))
     with refused("`wrap` must be a pair, for u and v, got 'clamp'"):
         render.draw(wall(base_color_texture=np.ones((1, 1, 3)), wrap="clamp"), *CAMERA, 2, 2)
     with refused("`alpha_mode` must be 'opaque' or"):

@@ -205,6 +205,19 @@ def test_each_picture_may_have_its_own_environment(run, rng):
     assert_close(run(draw, cubes), np.stack([draw(x) for x in cubes]), 1e-3)
 
 
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_cubes_in_a_batch_of_unknown_size_and_in_a_vectorized_map(device, rng, jit_compile):
+    def draw(radiance):
+        return render.draw(wall(roughness=0.3), *CAMERA, 2, 3, lights=EnvironmentLight(radiance))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 6, 4, 4, 3])], jit_compile=jit_compile)
+    def both(cubes):
+        return draw(cubes), tf.vectorized_map(draw, cubes, fallback_to_while_loop=False)
+
+    cubes = np.float32(rng.random((2, 6, 4, 4, 3)))
+    assert_close(np.stack(both(cubes)), np.stack([[draw(x) for x in cubes]] * 2), 1e-3)
+
+
 def test_a_cube_map_has_its_true_gradients(eager, rng):
     cubes = rng.random((2, 6, 8, 8, 3)) / 2
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from diffops._geometry import require_shape
 from diffops.ops._tensors import Extent, extents
 from diffops.ops.texture import cube_texture, texture
 from diffops.render._cube_faces import centres, in_column, on_every_face
@@ -32,6 +33,7 @@ class BlurredCube:
     """Its lookups are `[..., H, W, 3]`, in unit directions."""
 
     def __init__(self, cube: tf.Tensor) -> None:
+        cube = require_shape("radiance", cube, [6, "N", "N", (1, 3)])
         own, dtype = extents(cube)[-2], cube.dtype
         self._cube, self._side = cube, tf.cast(own, dtype)
         sides, first = _choose_levels(own)
