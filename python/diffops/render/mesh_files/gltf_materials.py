@@ -1,7 +1,7 @@
 """glTF's materials. Only their pictures pass through trimesh, which would round their numbers."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,9 @@ class Reader:
         decoded = self._document.pictures(index)
         given = {} if decoded is None else self._tree["materials"][index]
         given = given | given.get("pbrMetallicRoughness", {})
-        uv_of = partial(_uv_of, cache(attribute))
-        shown = {key: x for key in TEXTURES if (x := given.get(key)) and uv_of(x) is not None}
+        uv_set = cache(lambda number: attribute(f"TEXCOORD_{number}"))
+        places = {key: _mapping(given[key]) for key in TEXTURES if given.get(key)}
+        shown = {key: given[key] for key, x in places.items() if uv_set(x[0]) is not None}
         key = index, *shown
         if decoded is not None and key not in self._numbers:
             self._numbers[key] = len(self.materials)
@@ -50,7 +51,8 @@ class Reader:
         number, infos = self._numbers.get(key, -1), list(shown.values())[:1] or [{}]
         if number >= 0:
             infos += [shown[_KEYS[x.texture]] for x in self.materials[number].mappings]
-        return number, [x for x in map(uv_of, infos) if x is not None]
+        found = [(uv_set(x[0]), *x[1:]) for x in map(_mapping, infos)]
+        return number, [_transformed(*x) for x in found if x[0] is not None]
 
     def _add_textures(self, material: Material, textures: Any, decoded: Any) -> None:
         """The first decides the material's way of reading. Any other way becomes a mapping."""
@@ -83,11 +85,8 @@ def _mapping(info: Any) -> tuple[Any, ...]:
     return number, moved.get("offset", [0, 0]), moved.get("rotation", 0), moved.get("scale", [1, 1])
 
 
-def _uv_of(attribute: Callable[[str], Any], info: Any) -> np.ndarray | None:
+def _transformed(uv: np.ndarray, offset: Any, angle: float, scale: Any) -> np.ndarray:
     """glTF's v runs down the picture."""
-    number, offset, angle, scale = _mapping(info)
-    if (uv := attribute(f"TEXCOORD_{number}")) is None:
-        return None
     turn = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
     return [0, 1] + ((uv * scale) @ turn + offset) * [1, -1]
 

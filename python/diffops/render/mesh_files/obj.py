@@ -78,12 +78,14 @@ def read(file: Path, data: bytes, materials: bool) -> Mesh:
 def _map_uvs(mesh: Any, by_material: list[list[Mapping]]) -> None:
     extra = np.zeros((len(mesh.faces), 3, 2 * max((len(x[1:]) for x in by_material), default=0)))
     for place, moves in enumerate(by_material):
+        if moves in ([], [Mapping()]):
+            continue
         own = mesh.face_materials == place
         for i, move in enumerate(moves[1:]):
             extra[own, :, 2 * i : 2 * i + 2] = (
                 mesh.uv[mesh.uv_faces[own]] * move.scale + move.offset
             )
-        if moves and moves[0] != Mapping():
+        if moves[0] != Mapping():
             obj_fitting.move_uv(mesh, own, moves[0])
     if extra.size:
         mesh.extra_uv = extra.reshape(mesh.faces.size, -1)
