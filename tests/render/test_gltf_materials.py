@@ -57,11 +57,14 @@ def test_colours_keep_an_alpha_that_is_below_one(tmp_path, alpha, expected):
     assert_close(colors[::3], np.array([expected, np.ones_like(expected)]), 1e-6)
 
 
-def test_a_specular_glossiness_texture_has_plastic_beside_metal(tmp_path):
+@pytest.mark.parametrize("own", [{}, {"sampler": 0}])
+def test_a_specular_glossiness_texture_has_plastic_beside_metal(tmp_path, own):
     glossy = {"diffuseTexture": {"index": 0}, "specularGlossinessTexture": {"index": 1}}
     extensions = {"KHR_materials_pbrSpecularGlossiness": glossy | {"glossinessFactor": 0.5}}
     diffuse, specular = [[[200, 0, 0], [0, 0, 0]]], [[[56, 56, 56, 102], [255, 200, 100, 255]]]
     file = textured(tmp_path, {"extensions": extensions}, diffuse, specular)
+    file.tree["samplers"] = [{"wrapS": 33071}]
+    file.tree["textures"][1] |= own
     (material,) = load(tmp_path, file).materials
     finish = material.metallic_roughness_texture[0]
     assert_close(material.roughness * finish[:, 1], np.array([0.8, 0.5]), 0.01)

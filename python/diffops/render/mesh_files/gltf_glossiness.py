@@ -10,7 +10,7 @@ from diffops.render.material import Material
 from diffops.render.mesh_files.beside import to_picture, to_texture
 
 _EXTENSION = "KHR_materials_pbrSpecularGlossiness"
-_SLOTS = {
+SLOTS = {
     "diffuseTexture": "baseColorTexture",
     "specularGlossinessTexture": "metallicRoughnessTexture",
 }
@@ -30,14 +30,14 @@ def replace(entry: Any) -> None:
         "baseColorFactor": [*(glossy.get("specularFactor", [1] * 3) if is_metal else matte), alpha],
         "metallicFactor": float(is_metal),
         "roughnessFactor": 1 - glossy.get("glossinessFactor", 1),
-    } | {slot: glossy[key] for key, slot in _SLOTS.items() if key in glossy}
+    } | {slot: glossy[key] for key, slot in SLOTS.items() if key in glossy}
 
 
-def convert_textures(material: Material, entry: Any) -> None:
+def convert_textures(material: Material, entry: Any, share_uvs: bool) -> None:
     """With a specular-glossiness texture, each texel has its own share of metal."""
     if _EXTENSION not in entry or material.metallic_roughness_texture is None:
         return
-    if any(x.texture == "metallic_roughness" for x in material.mappings):
+    if not share_uvs:
         message = f"Material {material.name!r} loses its specular colours, which have UVs of their"
         warnings.warn(f"{message} own. Its glossiness is kept.", stacklevel=6)
         texels = material.metallic_roughness_texture
@@ -47,11 +47,11 @@ def convert_textures(material: Material, entry: Any) -> None:
         material.roughness = 1
         return
     textures = zip(
-        _SLOTS, (material.base_color_texture, material.metallic_roughness_texture), strict=True
+        SLOTS, (material.base_color_texture, material.metallic_roughness_texture), strict=True
     )
     pictures = {key: to_picture(x).convert("RGBA") for key, x in textures if x is not None}
     found = specular_to_pbr(**entry[_EXTENSION], **pictures)
     material.base_color_texture, material.metallic_roughness_texture = (
-        to_texture(found[slot]) for slot in _SLOTS.values()
+        to_texture(found[slot]) for slot in SLOTS.values()
     )
     material.base_color, material.alpha, material.metallic, material.roughness = np.ones(3), 1, 1, 1

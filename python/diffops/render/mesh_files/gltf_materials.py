@@ -47,7 +47,8 @@ class Reader:
             self._numbers[key] = len(self.materials)
             self.materials.append(_numbers_of(given))
             self._add_textures(self.materials[-1], shown, decoded)
-            gltf_glossiness.convert_textures(self.materials[-1], given)
+            pair = [places[x] for x in gltf_glossiness.SLOTS.values() if x in shown]
+            gltf_glossiness.convert_textures(self.materials[-1], given, pair[:1] == pair[-1:])
         number, infos = self._numbers.get(key, -1), list(shown.values())[:1] or [{}]
         if number >= 0:
             infos += [shown[_KEYS[x.texture]] for x in self.materials[number].mappings]
