@@ -109,7 +109,7 @@ def tiles(normals, roughnesses):
 
 @pytest.mark.parametrize(
     ("side", "degrees", "tolerance"),
-    [(32, 0.5, 0.15), (101, 0.5, 0.15), (256, 0.5, 0.15), (256, 2, 0.08), (512, 0.5, 0.15)],
+    [(32, 0.5, 0.12), (101, 0.5, 0.12), (256, 0.5, 0.12), (256, 2, 0.08), (512, 0.5, 0.12)],
 )
 def test_a_small_suns_reflection_has_its_shape(device, rng, side, degrees, tolerance):
     """Suns on faces, edges and corners, of at least a texel, up to 70 degrees from the normal."""
